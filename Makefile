@@ -1,0 +1,46 @@
+# Every target sets up what it needs in .venv. `make PYTHON=python3.13 test` picks another Python.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+
+.PHONY: demo test test-slow lint bench screenshots clean
+
+demo: $(VENV)/.has-base
+	$(BIN)/kprof demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -n auto $(PYTEST_ARGS)
+
+test-slow: $(VENV)/.has-dev
+	$(BIN)/pytest -m slow $(PYTEST_ARGS)
+
+# mypy and import-linter do not follow setuptools' package-dir, so they read a tree of links.
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/src && mkdir -p build/src/kprof
+	ln -s "$(CURDIR)"/kprof/* "$(CURDIR)"/engine "$(CURDIR)"/trace "$(CURDIR)"/tui build/src/kprof/
+	cd build/src && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p kprof
+	cd build/src && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+
+bench: $(VENV)/.has-dev
+	$(BIN)/python benchmarks/gpt2.py
+	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/startup.py
+
+screenshots: $(VENV)/.has-base
+	$(BIN)/python screenshots/make.py
+
+clean:
+	rm -rf $(VENV) build dist kprof.egg-info .*_cache
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-base: pyproject.toml $(VENV)/pyvenv.cfg
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.has-%: pyproject.toml $(VENV)/pyvenv.cfg
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

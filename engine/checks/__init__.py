@@ -1,0 +1,1 @@
+"""Finding faults, and saying what they are in the user's terms."""

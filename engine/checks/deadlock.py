@@ -1,0 +1,47 @@
+"""Explaining a run in which nothing can move."""
+
+from kprof.engine.core.errors import Deadlock
+from kprof.engine.core.site import Line, Site, describe
+from kprof.engine.hcq import commands
+from kprof.engine.hcq.driver import Driver, Mark
+from kprof.engine.hcq.signal import Signal
+
+_LISTED = 8
+
+
+def explain(driver: Driver, host_wants: Mark | None, site: Site) -> Deadlock:
+    """Who waits for what. The user's own waits come first, since derived ones only follow from them."""
+    waits: list[tuple[bool, str, Line | None]] = []
+    for execution in driver.machine.executions:
+        for lock in execution.locks.values():
+            for program in lock.waiters:
+                who = f"program {program.program} of {execution.name}"
+                held = f"the lock {lock.name!r}, which program {lock.holder.program} holds"
+                waits.append((False, f"{who} waits at {describe(program.line)} for {held}", program.line))
+    timelines = {queue.timeline for queue in driver.queues}
+    for queue in driver.queues:
+        command = queue.pending[0].command if queue.pending else None
+        if isinstance(command, commands.Wait):
+            what = _wanted(driver, command.signal, command.value, command.signal in timelines)
+            line = command.site.line
+            waits.append((command.signal in timelines, f"queue {queue.name} waits at {describe(line)} {what}", line))
+    if host_wants:
+        what = _wanted(driver, *host_wants, host_wants[0] in timelines)
+        waits.append((host_wants[0] in timelines, f"the host waits at {describe(site.line)} {what}", site.line))
+
+    waits.sort(key=lambda wait: wait[0])
+    lines = [f"\n  {text}" for _, text, _ in waits[:_LISTED]]
+    if len(waits) > _LISTED:
+        lines.append(f"\n  and {len(waits) - _LISTED} more")
+    return Deadlock(f"a wait can never pass:{''.join(lines)}", *(line for *_, line in waits[:_LISTED]))
+
+
+def _wanted(driver: Driver, signal: Signal, value: int, is_timeline: bool) -> str:
+    text = f"for signal {signal.name!r} to reach {value}; it holds {signal.value}"
+    if is_timeline:
+        return text
+    for queue in driver.queues:
+        for command, *_ in queue.pending:
+            if isinstance(command, commands.SetSignal) and command.signal is signal and command.value >= value:
+                return f"{text}, and queue {queue.name} is stuck before it sets it at {describe(command.site.line)}"
+    return f"{text}, and nothing submitted sets it that high"

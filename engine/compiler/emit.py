@@ -1,0 +1,129 @@
+"""Writing a fused group of nodes as a kernel program."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from kprof.engine.compiler.fusion import INLINE, Element, Group, flatten
+from kprof.engine.compiler.naming import kernel_name
+from kprof.engine.core import symbolic
+from kprof.engine.core.dtypes import BOOL, I64
+from kprof.engine.core.site import Line, Site
+from kprof.engine.core.symbolic import Atom, Size
+from kprof.engine.graph.build import Picks
+from kprof.engine.graph.node import Node, Operand
+from kprof.engine.graph.view import dense
+from kprof.engine.ir.program import Axis, Index, Op, Param, Program
+
+
+@dataclass(frozen=True)
+class Fused:
+    program: Program
+    args: tuple[Node | int, ...]  # for each parameter, the node whose memory it is, or a size's value
+    site: Site
+
+
+def emit(group: Group, homes: Mapping[Node, Node], in_memory: Collection[Node]) -> Fused:
+    """`homes` gives, for a write, the first version of its storage; `in_memory` are the roots of all groups."""
+    return _Emitter(group, homes, in_memory).finish()
+
+
+class _Emitter:
+    def __init__(self, group: Group, homes: Mapping[Node, Node], in_memory: Collection[Node]) -> None:
+        self._group, self._homes, self._in_memory = group, homes, in_memory
+        self._ops: dict[Op, int] = {}  # equal ops are one op
+        self._lines: list[Line | None] = []
+        self._line: Line | None = None
+        self._buffers: dict[Node, int] = {}
+        self._sizes: dict[Atom, Atom] = {}
+        self._values: dict[Node, int] = {}
+
+    def finish(self) -> Fused:
+        group, root = self._group, self._group.root
+        nodes = list(reversed(group.members))
+        for node in nodes:
+            self._line = node.site.line
+            self._values[node] = self._compute(node)
+        view, picks = root.data if root.kind == "write" else (dense(root.shape), ())
+        shift = self._shift(root, picks)
+        out, index = self._param(root), self._index(flatten(view, group.element))
+        self._add(Op("store", root.dtype, (self._values[root],), param=out, index=index, shift=shift))
+        self._add(Op("return", BOOL))
+
+        axes = tuple(Axis(self._axis_name(at), self._size(extent)) for at, extent in enumerate(group.extents))
+        params = [
+            Param("out" if at == out else f"in{at}", "buffer", node.dtype, self._size(symbolic.product(node.shape)))
+            for node, at in self._buffers.items()
+        ]
+        params += [Param(atom.name, "size", I64) for atom in self._sizes.values()]
+        program = Program(tuple(params), axes, tuple(self._ops), (), kernel_name(nodes), tuple(self._lines))
+        args = (*self._buffers, *(symbolic.value(symbolic.of_atom(atom)) for atom in self._sizes))
+        anchor = next((node for node in reversed(nodes) if node.kind in ("matmul", "reduce")), root)
+        return Fused(program, args, anchor.site)
+
+    def _compute(self, node: Node) -> int:
+        reads = list(self._group.reads(node))
+        if node.kind in INLINE:
+            return self._read(node.whole, self._group.element, inline=True)
+        if node.kind == "gather":
+            source, element = reads[0]
+            index, shift = self._index(flatten(source.view, element)), self._shift(node, node.data)
+            return self._add(Op("load", node.dtype, param=self._param(source.node), index=index, shift=shift))
+        if node.kind == "write":
+            return self._read(*reads[0])
+        args = tuple(self._read(*read) for read in reads)
+        if node.kind == "cast":
+            return args[0] if node.sources[0].dtype is node.dtype else self._add(Op("cast", node.dtype, args))
+        if node.kind == "map":
+            return self._add(Op("map", node.dtype, args, name=node.data))
+        kind = "contract" if node.kind == "matmul" else "reduce"
+        return self._add(Op(kind, node.dtype, args, name=node.data or "", axes=self._group.inner))
+
+    def _read(self, source: Operand, element: Element, inline: bool = False) -> int:
+        node = source.node
+        if node in self._values:
+            return self._values[node]
+        inline = inline or (node.kind in INLINE and node not in self._in_memory)
+        if inline and node.kind == "const":
+            return self._add(Op("const", node.dtype, data=node.data))
+        flat = flatten(source.view, element)
+        if inline:
+            start, step = node.data
+            return self._add(Op("index", I64, index=self._index(Index(start).plus(flat, step))))
+        return self._add(Op("load", node.dtype, param=self._param(node), index=self._index(flat)))
+
+    def _shift(self, node: Node, picks: Picks) -> int | None:
+        """How far a gather's or a scatter's indexes move each access."""
+        total = None
+        for read, (length, stride) in zip(list(self._group.reads(node))[1:], picks, strict=False):
+            step = self._add(Op("wrap", I64, (self._read(*read),), index=self._index(Index(length))))
+            if stride != 1:
+                scale = self._add(Op("index", I64, index=self._index(Index(stride))))
+                step = self._add(Op("map", I64, (step, scale), name="mul"))
+            total = step if total is None else self._add(Op("map", I64, (total, step), name="add"))
+        return total
+
+    def _add(self, op: Op) -> int:
+        if op not in self._ops:
+            self._ops[op] = len(self._ops)
+            self._lines.append(self._line)
+        return self._ops[op]
+
+    def _param(self, node: Node) -> int:
+        return self._buffers.setdefault(self._homes.get(node, node), len(self._buffers))
+
+    def _index(self, index: Index) -> Index:
+        return Index(self._size(index.offset), tuple((axis, self._size(stride)) for axis, stride in index.terms))
+
+    def _size(self, size: Size) -> Size:
+        """Bound variables become parameters, so that one program serves all their values."""
+
+        def parameter(atom: Atom) -> Size:
+            if atom not in self._sizes:
+                self._sizes[atom] = Atom(f"n{len(self._sizes)}", atom.low, atom.high)
+            return symbolic.of_atom(self._sizes[atom])
+
+        return symbolic.substitute(size, parameter)
+
+    def _axis_name(self, axis: int) -> str:
+        inner = self._group.inner
+        return f"k{inner.index(axis)}" if axis in inner else f"i{axis}"

@@ -1,0 +1,85 @@
+"""What each op of a program amounts to on a tile: its bytes, its runs and its GEMM shape."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from kprof.engine.compiler.lowering import is_immediate
+from kprof.engine.core import symbolic
+from kprof.engine.core.dtypes import accumulator
+from kprof.engine.ir.program import Program
+from kprof.engine.sim.costs import contiguous_run
+
+Tile = Sequence[int]  # a length for each axis of the program
+
+
+class Geometry:
+    """A program with its sizes bound."""
+
+    def __init__(self, program: Program, sizes: Mapping[str, int]) -> None:
+        self.program = program
+        self.extents = program.extents(sizes)
+        self.immediate = [is_immediate(program, at) for at in range(len(program.ops))]
+        self._offsets = [symbolic.value(op.index.offset, sizes) for op in program.ops]
+        self._strides = [
+            [(axis, symbolic.value(stride, sizes)) for axis, stride in op.index.terms] for op in program.ops
+        ]
+
+    def elements(self, position: int, tile: Tile) -> int:
+        return math.prod([tile[axis] for axis in self.program.spans[position]])
+
+    def slot_bytes(self, position: int, tile: Tile) -> int:
+        """The scratchpad space of an op's result."""
+        op = self.program.ops[position]
+        if op.kind == "store" or self.immediate[position]:
+            return 0
+        return self.elements(position, tile) * (accumulator(op.dtype) if op.axes else op.dtype).itemsize
+
+    def work(self, position: int, tile: Tile) -> tuple[int, int]:
+        """The elements that a math op processes, and the size of the widest."""
+        op = self.program.ops[position]
+        widest = max([op.dtype.itemsize] + [self.program.ops[arg].dtype.itemsize for arg in op.args])
+        return self.elements(position, tile) * math.prod([tile[axis] for axis in op.axes]), widest
+
+    def gemm_shape(self, position: int, tile: Tile) -> tuple[int, int, int, int]:
+        """Batch, m, k and n of a contraction."""
+        op, spans = self.program.ops[position], self.program.spans
+        batch = m = n = 1
+        for axis in spans[position]:
+            if axis not in spans[op.args[1]]:
+                m *= tile[axis]
+            elif axis not in spans[op.args[0]]:
+                n *= tile[axis]
+            else:
+                batch *= tile[axis]
+        return batch, m, math.prod([tile[axis] for axis in op.axes]), n
+
+    def run_bytes(self, position: int, tile: Tile) -> int:
+        """The contiguous runs of a load or a store. Along the axes of a computed index it is scattered."""
+        op = self.program.ops[position]
+        scattered = () if op.shift is None else self.program.spans[op.shift]
+        dims = [(tile[axis], stride) for axis, stride in self._strides[position] if axis not in scattered]
+        return max(1, contiguous_run(dims)) * op.dtype.itemsize
+
+    def offset_bytes(self, position: int, box: Sequence[range]) -> int:
+        """Where in its buffer an access starts; -1 if it has a computed index."""
+        op = self.program.ops[position]
+        if op.shift is not None:
+            return -1
+        first = self._offsets[position] + sum([box[axis].start * stride for axis, stride in self._strides[position]])
+        return first * op.dtype.itemsize
+
+    def flops(self) -> int:
+        """Useful work: that of the contraction if there is one, and else one for each element of each op."""
+        ops = list(enumerate(self.program.ops))
+        contractions = sum(2 * self.work(at, self.extents)[0] for at, op in ops if op.kind == "contract")
+        counted = [at for at, op in ops if op.kind in ("map", "reduce") and not self.immediate[at]]
+        return contractions or sum(self.work(at, self.extents)[0] for at in counted)
+
+    def size_bytes(self, capacities: Mapping[int, int]) -> int:
+        """The least traffic: what it loads and what it stores, each at most once. `capacities` are in bytes."""
+        moved: dict[tuple[str, int], int] = {}
+        for at, op in enumerate(self.program.ops):
+            if op.kind in ("load", "store"):
+                key = (op.kind, op.param)
+                moved[key] = moved.get(key, 0) + self.elements(at, self.extents) * op.dtype.itemsize
+        return sum(min(size, capacities[param]) for (_, param), size in moved.items())

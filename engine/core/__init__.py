@@ -1,0 +1,1 @@
+"""The vocabulary that every layer of the engine shares."""

@@ -1,0 +1,99 @@
+"""Element types, and NumPy's rules for combining them."""
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class DType:
+    """An element type. It equals its name (`"f32"`) and NumPy's type, and NumPy accepts it as a dtype."""
+
+    __slots__ = ("dtype", "itemsize", "kind", "name")
+
+    def __init__(self, name: str, numpy_type: Any) -> None:
+        self.name = name
+        self.dtype: np.dtype[Any] = np.dtype(numpy_type)
+        self.itemsize = self.dtype.itemsize
+        self.kind = "f" if name == "bf16" else self.dtype.kind  # f, i, u or b
+
+    def __repr__(self) -> str:
+        return self.name
+
+    __hash__ = object.__hash__  # there is one instance of each
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return self is as_dtype(other)
+        except TypeError:
+            return False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+
+BOOL = DType("bool", np.bool_)
+F16, BF16 = DType("f16", np.float16), DType("bf16", ml_dtypes.bfloat16)
+F32, F64 = DType("f32", np.float32), DType("f64", np.float64)
+I8, I16, I32, I64 = (DType(f"i{bits}", f"int{bits}") for bits in (8, 16, 32, 64))
+U8, U16, U32, U64 = (DType(f"u{bits}", f"uint{bits}") for bits in (8, 16, 32, 64))
+
+_ALL = (F32, F16, BF16, F64, I8, I16, I32, I64, U8, U16, U32, U64, BOOL)
+_BY_NAME = {dtype.name: dtype for dtype in _ALL}
+_BY_NUMPY = {dtype.dtype: dtype for dtype in _ALL}
+
+#: An operand in type promotion: a dtype, or the type of a Python number, which adapts to the other operand.
+Promotable = DType | type[int] | type[float]
+
+
+def as_dtype(spec: Any) -> DType:
+    """The dtype for one of kprof's names or for anything that NumPy takes as a dtype.
+
+    kprof's names come first, and count bits: `"i8"` is one byte, where NumPy would read eight.
+    """
+    if isinstance(spec, DType):
+        return spec
+    if isinstance(spec, str) and spec in _BY_NAME:
+        return _BY_NAME[spec]
+    try:
+        if spec is not None:
+            return _BY_NUMPY[np.dtype(spec).newbyteorder("=")]
+    except (KeyError, TypeError, ValueError):
+        pass
+    raise TypeError(f"{spec!r} is not a dtype that kprof has; it has {', '.join(_BY_NAME)}")
+
+
+def accumulator(dtype: DType) -> DType:
+    """The type in which sums of `dtype` are carried: 16-bit floats are summed in f32 and rounded once."""
+    return F32 if dtype is F16 or dtype is BF16 else dtype
+
+
+def promotable(number: bool | int | float) -> Promotable:
+    return BOOL if isinstance(number, bool) else int if isinstance(number, int) else float
+
+
+@cache
+def resolve(ufunc: np.ufunc, *operands: Promotable) -> tuple[DType, ...]:
+    """The types that NumPy gives a ufunc's inputs and its result. bf16 promotes as f16 does."""
+    has_bf16 = any(operand is BF16 for operand in operands)
+    stand_in = F32 if any(operand is F16 for operand in operands) else F16
+    types = [(stand_in if t is BF16 else t).dtype if isinstance(t, DType) else t for t in operands]
+    try:
+        found = [as_dtype(dtype) for dtype in ufunc.resolve_dtypes((*types, None))]
+    except TypeError:
+        names = " and ".join(t.name if isinstance(t, DType) else t.__name__ for t in operands)
+        raise TypeError(f"{ufunc.__name__} is not defined for {names}; cast with astype()") from None
+    return tuple(BF16 if has_bf16 and dtype is F16 else dtype for dtype in found)
+
+
+def promote(*operands: Promotable) -> DType:
+    """The type that holds all the operands, as `np.result_type` gives it."""
+    result, *rest = sorted(operands, key=lambda operand: not isinstance(operand, DType))
+    dtype = as_dtype(result)
+    for operand in rest:
+        dtype = resolve(np.maximum, dtype, operand)[-1]
+    return dtype

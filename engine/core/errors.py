@@ -1,0 +1,40 @@
+"""Errors that the engine raises in a user's script."""
+
+
+class KprofError(Exception):
+    """The base of kprof's own errors. The message names the cause; kprof's frames are never needed."""
+
+
+class DeviceError(KprofError):
+    """A device is unknown, or its description is wrong."""
+
+
+class NoValuesError(KprofError):
+    """A value was read that was never computed."""
+
+
+class ProgramError(KprofError):
+    """A kernel program is not valid, or was given wrong arguments."""
+
+
+class Fault(KprofError):
+    """A fault on the device. It is recorded as a finding of `kind` at `sources`, then raised on the host."""
+
+    kind: str
+
+    def __init__(self, message: str, *sources: tuple[str, int] | None) -> None:
+        super().__init__(message)
+        self.sources = tuple(dict.fromkeys(source for source in sources if source))
+        self.recorded = False
+
+
+class OutOfBounds(Fault, IndexError):
+    kind = "out-of-bounds"
+
+
+class OutOfMemory(Fault):
+    kind = "out-of-memory"
+
+
+class Deadlock(Fault):
+    kind = "deadlock"

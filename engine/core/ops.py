@@ -1,0 +1,119 @@
+"""The elementwise ops and reductions. Tensors, kernel programs and tiles all use this one table."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from kprof.engine.core.dtypes import BF16, BOOL, F64, Array, DType, Promotable, accumulator, promote, resolve
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    compute: Callable[..., Array]
+    types_like: np.ufunc | None  # the ufunc whose type rules it follows
+    arity: int
+    special: bool  # it needs the vector engine's slower special-function unit
+
+
+def _ufunc(ufunc: np.ufunc, special: bool = False) -> Elementwise:
+    return Elementwise(ufunc, ufunc, ufunc.nin, special)
+
+
+def _function(compute: Callable[[Array], Array]) -> Elementwise:
+    """A float function that NumPy lacks, computed in at least f32 and rounded once."""
+
+    def rounded(x: Array) -> Array:
+        return np.asarray(compute(x.astype(np.float32) if x.itemsize < 4 else x), x.dtype)
+
+    return Elementwise(rounded, np.exp, 1, special=True)
+
+
+def _erf(x: Array) -> Array:
+    if x.dtype == F64.dtype:
+        return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(x))
+    # Abramowitz and Stegun 7.1.26 is within 1.5e-7 everywhere; near zero, where that is large beside the
+    # result, the Taylor series takes over.
+    wide = x.astype(np.float64)
+    square, t = wide * wide, 1 / (1 + 0.3275911 * np.abs(wide))
+    tail = np.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0], t)
+    series = np.polyval([-1 / 1320, 1 / 216, -1 / 42, 1 / 10, -1 / 3, 1], square) * wide * 2 / math.sqrt(math.pi)
+    return np.where(square < 0.25, series, np.sign(wide) * (1 - tail * np.exp(-square)))
+
+
+ELEMENTWISE: dict[str, Elementwise] = {
+    "neg": _ufunc(np.negative),
+    "abs": _ufunc(np.absolute),
+    "sign": _ufunc(np.sign),
+    "floor": _ufunc(np.floor),
+    "ceil": _ufunc(np.ceil),
+    "not": _ufunc(np.invert),
+    "isnan": _ufunc(np.isnan),
+    "exp": _ufunc(np.exp, special=True),
+    "log": _ufunc(np.log, special=True),
+    "sqrt": _ufunc(np.sqrt, special=True),
+    "sin": _ufunc(np.sin, special=True),
+    "cos": _ufunc(np.cos, special=True),
+    "tanh": _ufunc(np.tanh, special=True),
+    "rsqrt": _function(lambda x: 1 / np.sqrt(x)),
+    "sigmoid": _function(lambda x: 1 / (1 + np.exp(-x))),
+    "erf": _function(_erf),
+    "add": _ufunc(np.add),
+    "sub": _ufunc(np.subtract),
+    "mul": _ufunc(np.multiply),
+    "div": _ufunc(np.divide, special=True),
+    "floordiv": _ufunc(np.floor_divide, special=True),
+    "mod": _ufunc(np.remainder, special=True),
+    "pow": _ufunc(np.power, special=True),
+    "maximum": _ufunc(np.maximum),
+    "minimum": _ufunc(np.minimum),
+    "and": _ufunc(np.bitwise_and),
+    "or": _ufunc(np.bitwise_or),
+    "xor": _ufunc(np.bitwise_xor),
+    "shl": _ufunc(np.left_shift),
+    "shr": _ufunc(np.right_shift),
+    "lt": _ufunc(np.less),
+    "le": _ufunc(np.less_equal),
+    "gt": _ufunc(np.greater),
+    "ge": _ufunc(np.greater_equal),
+    "eq": _ufunc(np.equal),
+    "ne": _ufunc(np.not_equal),
+    "where": Elementwise(np.where, None, 3, special=False),
+}
+
+#: Each reduction, and the elementwise op that combines two of its partial results.
+REDUCTIONS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+
+
+@cache
+def signature(op: str, *operands: Promotable) -> tuple[DType, ...]:
+    """The types to which an elementwise op casts its operands, followed by its result's type."""
+    ufunc = ELEMENTWISE[op].types_like
+    if ufunc is not None:
+        return resolve(ufunc, *operands)
+    result = promote(*operands[1:])
+    return BOOL, result, result, result
+
+
+def reduce(op: str, values: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+    """Reduce over `axes`, which stay with length 1."""
+    ufunc = ELEMENTWISE[REDUCTIONS[op]].types_like
+    assert ufunc is not None
+    wide = accumulator(dtype).dtype
+    return np.asarray(ufunc.reduce(values.astype(wide, copy=False), axes, wide, keepdims=True), dtype.dtype)
+
+
+def matmul(a: Array, b: Array, dtype: DType) -> Array:
+    """A product carried in the accumulator's type; NumPy's own 16-bit product is also 200 times slower."""
+    wide = accumulator(dtype).dtype
+    return np.asarray(np.matmul(a.astype(wide, copy=False), b.astype(wide, copy=False)), dtype.dtype)
+
+
+def constant(value: bool | int | float, dtype: DType) -> Array:
+    """A number as an array with no dimensions. An integer that does not fit raises `OverflowError`."""
+    if dtype.kind != "f":
+        return np.array(value, dtype.dtype)
+    with np.errstate(over="ignore"):
+        return np.array(float(value) if dtype is BF16 else value, dtype.dtype)

@@ -1,0 +1,77 @@
+"""Where in the user's program something was asked for: the line, and the regions open around it."""
+
+import contextlib
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from types import FrameType
+from typing import NamedTuple
+
+Line = tuple[str, int]  # a path and a line number
+
+_LIBRARIES = tuple({sysconfig.get_path(key) + os.sep for key in ("stdlib", "purelib", "platlib")})
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    name: str
+    path: str
+    parent: "Region | None"
+
+
+class Site(NamedTuple):
+    line: Line | None
+    region: Region | None = None
+
+
+_open_region: ContextVar[Region | None] = ContextVar("kprof_region", default=None)
+
+
+@contextlib.contextmanager
+def region(name: str) -> Iterator[None]:
+    """Name the ops made inside, in every view. Regions nest, and this also works as a decorator."""
+    parent, name = _open_region.get(), str(name)
+    token = _open_region.set(Region(name, f"{parent.path}/{name}" if parent else name, parent))
+    try:
+        yield
+    finally:
+        _open_region.reset(token)
+
+
+def here() -> Site:
+    return Site(user_line(), _open_region.get())
+
+
+def is_own(frame: FrameType) -> bool:
+    """Whether a frame runs kprof's own code. A bundled demo runs as `__main__`, and so is the user's."""
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == "kprof"
+
+
+def user_line() -> Line | None:
+    """The innermost line outside kprof and installed libraries or, failing that, outside kprof."""
+    frame: FrameType | None = sys._getframe(1)
+    fallback = None
+    while frame is not None:
+        if not is_own(frame):
+            path = frame.f_code.co_filename
+            if not _is_library(path):
+                return path, frame.f_lineno
+            if frame.f_globals.get("__name__") == "__main__":
+                fallback = fallback or (path, frame.f_lineno)
+        frame = frame.f_back
+    return fallback
+
+
+def describe(line: Line | None) -> str:
+    return f"{os.path.basename(line[0])}:{line[1]}" if line else "an unknown line"
+
+
+@cache
+def _is_library(path: str) -> bool:
+    if "demos" in path and path.startswith(os.path.dirname(str(sys.modules["kprof"].__file__))):
+        return False
+    return path.startswith((*_LIBRARIES, "<frozen")) or f"{os.sep}site-packages{os.sep}" in path

@@ -1,0 +1,172 @@
+"""A node is one value of one storage: computed once, and never changed by another op."""
+
+import contextlib
+import itertools
+import weakref
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from kprof.engine.core.dtypes import DType
+from kprof.engine.core.site import Site, here
+from kprof.engine.graph.view import Shape, View, dense
+
+_serials = itertools.count(1)
+_composite: ContextVar[tuple[str, Site] | None] = ContextVar("kprof_composite", default=None)
+_unused: dict[int, "weakref.ref[Node]"] = {}
+
+
+class Operand(NamedTuple):
+    node: "Node"
+    view: View
+
+    @property
+    def shape(self) -> Shape:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    def broadcast_to(self, shape: Shape) -> "Operand":
+        return Operand(self.node, self.view.broadcast_to(shape))
+
+
+class Node:
+    """A row-major array. Nodes are numbered as they are made, which is an order in which they can run.
+
+    | kind   | sources                                       | data                                     |
+    |--------|-----------------------------------------------|------------------------------------------|
+    | host   |                                               | a `HostData`                             |
+    | empty  |                                               |                                          |
+    | const  |                                               | the bytes of its one value               |
+    | range  |                                               | its start and step                       |
+    | map    | its operands, in its shape                    | the op's name                            |
+    | cast   | its operand, in its shape                     |                                          |
+    | reduce | its operand, with the reduced axes last       | the reduction's name                     |
+    | matmul | both operands, with the summed axis last      |                                          |
+    | gather | what it reads, then indexes, in its shape     | the length and stride of each index      |
+    | write  | the value, then indexes, in the view's shape  | the view of `base`, and the same as above |
+    | done   |                                               |                                          |
+
+    A write is the next version of `base`, and is made in its memory, after the nodes in `after`.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "after",
+        "base",
+        "data",
+        "dtype",
+        "forced",
+        "held",
+        "kind",
+        "label",
+        "name",
+        "readers",
+        "resident",
+        "serial",
+        "shape",
+        "site",
+        "sources",
+    )
+
+    def __init__(
+        self,
+        kind: str,
+        label: str,
+        shape: Shape,
+        dtype: DType,
+        sources: tuple[Operand, ...] = (),
+        data: Any = None,
+        base: "Node | None" = None,
+    ) -> None:
+        self.kind, self.shape, self.dtype = kind, shape, dtype
+        self.sources, self.data, self.base = sources, data, base
+        self.serial = next(_serials)
+        self.label, self.site = _composite.get() or (label, here())
+        self.name = base.name if base else ""  # its buffer's, if it has a better one than its kernel's
+        self.held = False  # it is the present version of a storage that a tensor refers to
+        self.forced = False  # it must be written to memory, because what it reads is going to change
+        self.after: tuple[weakref.ref[Node], ...] = ()
+        self.readers: dict[int, weakref.ref[Node]] = {}
+        self.resident: Any = None  # the runtime's handle on its buffer, once it has one
+        for source in self.inputs:
+            source.readers[self.serial] = weakref.ref(self)
+            _unused.pop(source.serial, None)
+
+    def __del__(self) -> None:
+        self._detach()
+
+    @property
+    def inputs(self) -> list["Node"]:
+        return [source.node for source in self.sources] + ([self.base] if self.base else [])
+
+    @property
+    def whole(self) -> Operand:
+        return Operand(self, dense(self.shape))
+
+    def live_readers(self) -> list["Node"]:
+        return alive(list(self.readers.values()))
+
+    def hold(self) -> None:
+        self.held = True
+        if not self.readers:
+            _unused[self.serial] = weakref.ref(self)
+
+    def let_go(self, _unused: dict[int, Any] = _unused) -> None:  # bound here: finalisers outlive the module
+        self.held = False
+        _unused.pop(self.serial, None)
+
+    def finish(self, resident: Any) -> None:
+        """It has been scheduled, and no longer needs what it was computed from."""
+        self._detach()
+        self.kind, self.resident = "done", resident
+        self.sources, self.data, self.base, self.after = (), None, None, ()
+        _unused.pop(self.serial, None)
+
+    def _detach(self) -> None:
+        for source in self.inputs:
+            source.readers.pop(self.serial, None)
+
+
+class HostData(NamedTuple):
+    array: Any  # a contiguous snapshot, or None
+    missing: str = ""  # why there is none
+
+
+def alive(references: Iterable["weakref.ref[Node]"]) -> list[Node]:
+    return [node for reference in references if (node := reference()) is not None]
+
+
+def next_serial() -> int:
+    return next(_serials)
+
+
+def unused_nodes(since: int) -> list[Node]:
+    """The held nodes, made after serial `since`, that have not run and that no op has used."""
+    return alive([reference for serial, reference in list(_unused.items()) if serial > since])
+
+
+def pending_readers(node: Node) -> list[Node]:
+    """The nodes that must run before `node`'s memory changes, so that every op sees it as it was."""
+    found, seen, stack = [], set(), node.live_readers()
+    while stack:
+        reader = stack.pop()
+        if reader.serial not in seen:
+            seen.add(reader.serial)
+            if reader.held or reader.forced or reader.kind == "write":
+                found.append(reader)
+            else:
+                stack += reader.live_readers()
+    return found
+
+
+@contextlib.contextmanager
+def composite(label: str) -> Iterator[None]:
+    """Nodes made inside are parts of one op, such as a softmax, and take its name."""
+    token = _composite.set(_composite.get() or (label, here()))
+    try:
+        yield
+    finally:
+        _composite.reset(token)

@@ -1,0 +1,1 @@
+"""Hardware command queues: schedules are compiled, linked and run on queues that signals keep in order."""

@@ -1,0 +1,115 @@
+"""What a queue can be told to do. Commands name buffers by slot, so they hold no address."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from kprof.engine.core.dtypes import Array
+from kprof.engine.core.site import Site
+from kprof.engine.hcq.buffers import Operand
+from kprof.engine.hcq.signal import Signal
+from kprof.engine.sim.machine import Job
+
+ValueMode = Literal["whole", "tiles", "none"]
+
+
+class Slot(NamedTuple):
+    """Bytes of one of a schedule's buffers."""
+
+    buffer: int
+    offset: int
+    size_bytes: int
+    reads: bool
+    writes: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """A kernel with its arguments, ready for the PEs."""
+
+    job: Job
+    #: Called as the launch starts; what it returns is called as the launch ends. Computes whole values.
+    begin: Callable[[], Callable[[], None]] = lambda: lambda: None
+    on_failure: Callable[[], None] = lambda: None
+    compiled_id: int | None = None
+    tiling: str = ""
+    flops: int | None = None  # None: what its commands add up to
+    size_bytes: int | None = None
+    estimated: bool = False
+
+
+class Kernel(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def prepare(self, operands: tuple[Operand, ...], values: ValueMode) -> Work: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    site: Site
+    slots: tuple[Slot, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch(Command):
+    kernel: Kernel
+    setup: bool = False  # it only gives a new buffer its first contents
+
+
+class HostMemory:
+    """The host's end of a copy. An upload lets go of its array, so that weights are not held twice."""
+
+    def __init__(self, array: Array | None, missing: str = "", must_arrive: bool = False) -> None:
+        self.array, self.missing = array, missing
+        self.must_arrive = must_arrive  # nobody will look at `missing`, so a download of no values is an error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy(Command):
+    """Between two slots (target, then source), or between one slot and `host`."""
+
+    host: HostMemory | None = None
+    setup: bool = False  # a tensor's first upload
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait(Command):
+    signal: Signal
+    value: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class After(Command):
+    """A derived wait: for the first `count` launches and copies that this schedule gives another queue."""
+
+    queue: str
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetSignal(Command):
+    signal: Signal
+    value: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timestamp(Command):
+    """Sets the signal's time, and leaves its value."""
+
+    signal: Signal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Barrier(Command):
+    """Makes earlier writes visible. A queue runs one command at a time, so this only takes its time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostCall(Command):
+    name: str
+    function: Callable[[], object]
+
+
+def advances_timeline(command: Command) -> bool:
+    return isinstance(command, Launch | Copy)

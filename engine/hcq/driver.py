@@ -1,0 +1,197 @@
+"""The host's side of the device: its clock, submitting linked schedules, and waiting.
+
+The simulation only runs while the host waits. Each command carries the time at which it was submitted and
+starts no earlier, so the result is that of a device that had run all along.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+
+from simpy.core import EmptySchedule
+
+from kprof.engine.core.errors import KprofError
+from kprof.engine.core.site import Site
+from kprof.engine.hcq import commands
+from kprof.engine.hcq.executor import Executor
+from kprof.engine.hcq.queue import HardwareQueue, QueueSpec
+from kprof.engine.hcq.schedule import Bound, Linked
+from kprof.engine.hcq.signal import Signal
+from kprof.engine.sim.device import Device
+from kprof.engine.sim.machine import Machine
+from kprof.trace import schema
+from kprof.trace.writer import Recorder
+
+Mark = tuple[Signal, int]  # a signal, and the value to wait for
+
+
+class Stalled(Exception):
+    """The host waits, and nothing on the device can move."""
+
+
+class Driver:
+    def __init__(self, device: Device, recorder: Recorder, values: commands.ValueMode) -> None:
+        self.device, self.recorder = device, recorder
+        self.machine = Machine(device, recorder)
+        self.executor = Executor(self.machine, values)
+        self.allocator = self.executor.allocator
+        self.now_ps = 0  # the host's clock; the device's is never ahead of it while the script runs
+        self.driving = False
+        self.queues: list[HardwareQueue] = []
+        self._names: set[tuple[str, str]] = set()
+        self.explicit_timelines: set[Signal] = set()
+        self._awake = False
+        self._thread = threading.get_ident()
+        self.implicit = {
+            "compute": self.queue(QueueSpec("compute", "compute", explicit=False), timeline="timeline"),
+            "copy": self.queue(QueueSpec("copy", "copy", explicit=False)),
+        }
+
+    def signal(self, name: str, value: int = 0) -> Signal:
+        return Signal(self.recorder, self._unique("signal", name), value, self.now_ps)
+
+    def queue(self, spec: QueueSpec, timeline: str = "") -> HardwareQueue:
+        spec = QueueSpec(self._unique("queue", spec.name), spec.kind, spec.explicit)
+        queue = HardwareQueue(self.executor, spec, self.signal(timeline or f"{spec.name}.done"), self.now_ps)
+        self.queues.append(queue)
+        if spec.explicit:
+            self.explicit_timelines.add(queue.timeline)
+        return queue
+
+    # Submitting
+
+    def run(self, linked: Linked, queues: Mapping[str, HardwareQueue], site: Site, user_ordered: bool) -> list[Mark]:
+        """Submit each stream to its queue. Returns what to wait for to see the schedule done.
+
+        The schedule waits for earlier work on its buffers, but not for that of explicit queues if it is
+        `user_ordered`: that order is the user's job.
+        """
+        if any(buffer.dropped_ps is not None for buffer in linked.temporaries):
+            raise ValueError("this linked schedule has run, and its arenas are gone; link it again")
+        bases = {name: (queue.timeline, queue.issued) for name, queue in queues.items()}
+        # All the waits for earlier schedules are found before this one's own accesses are noted.
+        skipped = self.explicit_timelines if user_ordered else set()
+        batches = {
+            name: list(_with_waits(queues[name], stream, bases, skipped)) for name, stream in linked.streams.items()
+        }
+        for name in sorted(batches, key=lambda name: name != "copy"):  # uploads first: kernels wait for them
+            queue = queues[name]
+            self._spend(self.device.host.submit, "submit", f"submit to {queue.name}", site)
+            for bound in batches[name]:
+                queue.push(bound, self.now_ps)
+                for operand in bound.operands:
+                    operand.buffer.touched[queue.timeline] = queue.issued
+                    if operand.writes:
+                        operand.buffer.written[queue.timeline] = queue.issued
+        for buffer in linked.temporaries:
+            self.allocator.drop(buffer, self.now_ps)
+        return [(queues[name].timeline, queues[name].issued) for name in batches]
+
+    # Waiting
+
+    def wait(self, signal: Signal, value: int, why: str, site: Site) -> None:
+        """Block the host until a signal reaches a value."""
+        if signal.value >= value:
+            return self._raise_device_error()
+        released: list[int] = []
+
+        def release(change_id: int) -> None:
+            released.append(change_id)
+
+        signal.when(value, release)
+        try:
+            self._block(lambda: bool(released), why, site, released)
+        finally:
+            signal.forget(release)
+
+    def wait_idle(self, why: str, site: Site) -> None:
+        self._block(lambda: not any(queue.pending for queue in self.queues), why, site, [])
+
+    def catch_up(self, why: str, site: Site) -> None:
+        """Let the host look at or touch the device: that takes a trip over its link."""
+        self._spend(max(1, self.device.host.latency), "wait", why, site)
+        env = self.machine.env
+        now = env.timeout(self.now_ps - env.now)
+        now.callbacks.append(lambda _: setattr(self, "_awake", True))
+        self._drive(lambda: now.processed)
+
+    def _block(self, done: Callable[[], bool], why: str, site: Site, released: list[int]) -> None:
+        start_ps, stalled = self.now_ps, False
+        try:
+            self._drive(done)
+        except Stalled:
+            stalled = True
+            raise
+        finally:
+            if self.now_ps > start_ps or stalled:
+                end_ps = None if stalled else self.now_ps
+                self._record("wait", why, start_ps, end_ps, next(iter(released), None), site)
+
+    def _drive(self, done: Callable[[], bool]) -> None:
+        """Step the simulation until `done`, which is asked after each command, or until a device error."""
+        executor, step = self.executor, self.machine.env.step
+        if self.machine.executions and self._thread != threading.get_ident():
+            raise KprofError("a kernel is in flight for another thread; call kprof.synchronize() there first")
+        self._thread = threading.get_ident()
+        # A greenlet cannot change threads, so a thread that may end leaves none suspended.
+        lasting = threading.current_thread() is threading.main_thread()
+        executor.ended = lambda: setattr(self, "_awake", True)
+        self.driving = True
+        try:
+            while not (done() or executor.errors) or (self.machine.executions and not lasting):
+                self._awake = False
+                while not self._awake:
+                    step()
+        except EmptySchedule:
+            if not done():
+                raise Stalled from None
+        finally:
+            self.driving = False
+            self._advance(executor.now_ps)
+        self._raise_device_error()
+
+    def _raise_device_error(self) -> None:
+        if self.executor.errors:
+            raise self.executor.errors.pop(0)
+
+    def _spend(self, duration_ps: int, kind: str, name: str, site: Site) -> None:
+        self._record(kind, name, self.now_ps, self.now_ps + duration_ps, None, site)
+        self._advance(self.now_ps + duration_ps)
+
+    def _advance(self, time_ps: int) -> None:
+        self.now_ps = max(self.now_ps, time_ps)
+
+    def _record(self, kind: str, name: str, start_ps: int, end_ps: int | None, change: int | None, site: Site) -> None:
+        id, source_id = self.recorder.next_id(schema.HostSpan), self.executor.source_id(site)
+        self.recorder.put(schema.HostSpan(id, kind, name, start_ps, end_ps, change, source_id))
+
+    def _unique(self, kind: str, name: str) -> str:
+        unique, count = name, 1
+        while (kind, unique) in self._names:
+            count = self.recorder.next_id((kind, name)) + 1
+            unique = f"{name}#{count}"
+        self._names.add((kind, unique))
+        return unique
+
+
+def _with_waits(
+    queue: HardwareQueue, stream: tuple[Bound, ...], bases: Mapping[str, Mark], skipped: set[Signal]
+) -> Iterator[Bound]:
+    """A stream with its derived waits made absolute, and with waits for earlier work on its buffers."""
+    for bound in stream:
+        command = bound.command
+        if isinstance(command, commands.After):
+            timeline, base = bases[command.queue]
+            marks = [(timeline, base + command.count)]
+        else:
+            marks = [
+                (timeline, value)
+                for buffer, _, _, _, writes in bound.operands
+                for timeline, value in (buffer.touched if writes else buffer.written).items()
+                if timeline.value < value and timeline not in skipped
+            ]
+        for timeline, value in sorted(marks, key=lambda mark: -mark[1]):
+            if timeline is not queue.timeline and value > queue.waited.get(timeline, 0):
+                queue.waited[timeline] = value
+                yield Bound(commands.Wait(site=command.site, signal=timeline, value=value))
+        if not isinstance(command, commands.After):
+            yield bound

@@ -1,0 +1,187 @@
+"""Carrying out the commands that do work: launches, copies and host calls."""
+
+import json
+from collections.abc import Callable, Generator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import simpy
+
+from kprof.engine.core.errors import Fault, NoValuesError
+from kprof.engine.core.site import Line, Region, Site, describe
+from kprof.engine.hcq import commands
+from kprof.engine.hcq.buffers import NO_VALUES, Allocator, Operand, always_computed
+from kprof.engine.sim.machine import Machine, Outcome
+from kprof.trace import schema
+
+Process = Generator[simpy.Event, Any, None]
+
+
+class Executor:
+    """An error on the device does not stop its queue. It is kept in `errors` for the host to raise."""
+
+    def __init__(self, machine: Machine, values: commands.ValueMode) -> None:
+        self.machine, self.values = machine, values
+        self.env, self.recorder = machine.env, machine.recorder
+        self.allocator = Allocator(machine)
+        self.errors: list[BaseException] = []
+        self.ended: Callable[[], None] = lambda: None  # called after each command of any queue
+        self._engines = {direction: simpy.Resource(self.env) for direction in ("upload", "download", "device")}
+        self._told: set[Line | None] = set()  # the lines of downloads that were said to have no values
+        self._regions: WeakKeyDictionary[Region, int] = WeakKeyDictionary()
+
+    @property
+    def now_ps(self) -> int:
+        return int(self.env.now)
+
+    def source_id(self, site: Site) -> int | None:
+        return self.recorder.source_id(site.line) if site.line else None
+
+    def record_finding(self, fault: Fault, time_ps: int, launch_id: int | None = None) -> None:
+        if fault.recorded:
+            return
+        fault.recorded = True
+        sources = json.dumps([self.recorder.source_id(line) for line in fault.sources])
+        id = self.recorder.next_id(schema.Finding)
+        self.recorder.put(schema.Finding(id, fault.kind, "error", str(fault), time_ps, launch_id, sources))
+
+    def launch(self, command: commands.Launch, operands: tuple[Operand, ...], queued: schema.Command) -> Process:
+        work, region = command.kernel.prepare(operands, self.values), command.site.region
+        row = schema.Launch(
+            id=self.recorder.next_id(schema.Launch),
+            command_id=queued.id,
+            name=queued.name,
+            region=region.path if region else "",
+            region_id=self._region_id(region),
+            source_id=queued.source_id,
+            compiled_id=work.compiled_id,
+            detail_id=0,
+            start_ps=self.now_ps,
+            end_ps=None,
+            programs=work.job.programs,
+            tiling=work.tiling,
+            setup=command.setup,
+            estimated=work.estimated,
+        )
+        self.recorder.put(row)
+        finish, error = _attempt(work.begin)
+        launch_ps = self.machine.device.queue.launch
+        yield self.env.timeout(launch_ps)
+
+        detail_id, done = self.machine.launch(work.job, row.start_ps)
+        row = row._replace(detail_id=detail_id)
+        self.recorder.put(row)
+        outcome: Outcome = yield done
+        if finish is not None:
+            _, error = _attempt(finish)
+        error = error or outcome.error
+        totals = outcome.totals
+        self.recorder.put(
+            row._replace(
+                end_ps=self.now_ps,
+                flops=totals.flops if work.flops is None else work.flops,
+                bytes=totals.dma_bytes if work.size_bytes is None else work.size_bytes,
+                bound="launch" if launch_ps >= outcome.duration_ps else totals.bound,
+                dma_bytes=totals.dma_bytes,
+                link_bytes=totals.link_bytes,
+                gemm_ps=totals.gemm_ps,
+                vector_ps=totals.vector_ps,
+                dma_ps=totals.dma_ps,
+                failed=error is not None,
+            )
+        )
+        if error is not None:
+            work.on_failure()
+            error.add_note(f"kernel {row.id} ({row.name}) was launched at {describe(command.site.line)}")
+            if isinstance(error, Fault):
+                self.record_finding(error, self.now_ps, row.id)
+            self.errors.append(error)
+
+    def copy(self, command: commands.Copy, operands: tuple[Operand, ...], queued: schema.Command) -> Process:
+        target = next((operand for operand in operands if operand.writes), None)
+        source = next((operand for operand in operands if operand.reads), None)
+        direction = "device" if target and source else "upload" if target else "download"
+        ends = (source.mapping.hbm if source else None, target.mapping.hbm if target else None)
+        row = schema.Copy(
+            id=self.recorder.next_id(schema.Copy),
+            command_id=queued.id,
+            name=operands[0].buffer.spec.name,
+            direction=direction,
+            bytes=operands[0].size_bytes,
+            link_bytes=0,
+            region=command.site.region.path if command.site.region else "",
+            source_id=queued.source_id,
+            start_ps=self.now_ps,
+            end_ps=None,
+            setup=command.setup,
+        )
+        self.recorder.put(row)
+        with self._engines[direction].request() as turn:
+            yield turn
+            finish = self._begin_copy(target, source, command.host, command.site)
+            claim = self.machine.begin_copy(*ends, row.bytes)
+            yield self.env.timeout(claim.duration_ps)
+            self.machine.end_copy(*ends, claim)
+            finish()
+        self.recorder.put(row._replace(end_ps=self.now_ps, link_bytes=claim.link_bytes))
+
+    def call(self, command: commands.HostCall) -> Process:
+        """The function runs on the host, one trip over the host's link away."""
+        yield self.env.timeout(self.machine.device.host.latency)
+        _, error = _attempt(command.function)
+        if error is not None:
+            error.add_note(f"in the host call queued at {describe(command.site.line)}")
+            self.errors.append(error)
+        yield self.env.timeout(self.machine.device.host.latency)
+
+    def _begin_copy(
+        self, target: Operand | None, source: Operand | None, host: commands.HostMemory | None, site: Site
+    ) -> Callable[[], None]:
+        """Read a copy's source. What is returned writes its target, so a missing wait shows in the values."""
+        origin = source.buffer if source else host
+        assert origin is not None
+        spec = (target or source).buffer.spec  # type: ignore[union-attr]
+        missing = origin.missing
+        if self.values == "none" and not always_computed(spec.dtype, spec.size_bytes):
+            missing = NO_VALUES
+        uploaded = host.array if host and target else None
+        data = None if missing else source.data.copy() if source else _bytes(uploaded)
+
+        def finish() -> None:
+            if host:
+                host.missing = missing
+                if missing and host.must_arrive and site.line not in self._told:
+                    self._told.add(site.line)
+                    self.errors.append(NoValuesError(f"the copy at {describe(site.line)} has no values: {missing}"))
+            if data is not None:
+                (target.data if target else _bytes(host.array if host else None))[:] = data
+            if target:
+                target.mark_written(missing)
+                if missing and target.size_bytes == spec.size_bytes:
+                    target.buffer.original = uploaded
+                if host:
+                    host.array = None
+
+        return finish
+
+    def _region_id(self, region: Region | None) -> int | None:
+        if region is None:
+            return None
+        if region not in self._regions:
+            parent_id = self._region_id(region.parent)
+            self._regions[region] = self.recorder.next_id(schema.Region)
+            self.recorder.put(schema.Region(self._regions[region], parent_id, region.name, region.path))
+        return self._regions[region]
+
+
+def _bytes(array: Any) -> Any:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _attempt(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    """Run code that may raise without ending the queue's process."""
+    try:
+        return function(), None
+    except Exception as error:
+        return None, error

@@ -1,0 +1,33 @@
+"""Signals: the only way in which queues, and the host, wait for each other."""
+
+from collections.abc import Callable
+
+from kprof.trace import schema
+from kprof.trace.writer import Recorder
+
+
+class Signal:
+    """A value, and the time at which it was set. A wait passes at or above its value."""
+
+    def __init__(self, recorder: Recorder, name: str, value: int, now_ps: int) -> None:
+        self.id = recorder.next_id(schema.Signal)
+        self.name, self.value, self.time_ps = name, value, now_ps
+        self._recorder = recorder
+        self._waiters: list[tuple[int, Callable[[int], object]]] = []
+        recorder.put(schema.Signal(self.id, name, value, now_ps))
+
+    def set(self, value: int, now_ps: int, command_id: int | None) -> None:
+        self.value, self.time_ps = value, now_ps
+        change = schema.SignalChange(self._recorder.next_id(schema.SignalChange), self.id, value, now_ps, command_id)
+        self._recorder.put(change)
+        released = [release for wanted, release in self._waiters if wanted <= value]
+        self._waiters = [waiter for waiter in self._waiters if waiter[0] > value]
+        for release in released:
+            release(change.id)
+
+    def when(self, value: int, release: Callable[[int], object]) -> None:
+        """Call `release` with the id of the next change that reaches `value`."""
+        self._waiters.append((value, release))
+
+    def forget(self, release: Callable[[int], object]) -> None:
+        self._waiters = [waiter for waiter in self._waiters if waiter[1] is not release]

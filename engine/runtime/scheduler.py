@@ -1,0 +1,93 @@
+"""From pending nodes to a linear schedule of uploads and kernels."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from kprof.engine.compiler.emit import emit
+from kprof.engine.compiler.fusion import fuse
+from kprof.engine.compiler.kernel import Compiler
+from kprof.engine.core import symbolic
+from kprof.engine.graph.node import Node, alive
+from kprof.engine.hcq.buffers import BufferSpec
+from kprof.engine.hcq.commands import Copy, HostMemory, Launch, Slot
+from kprof.engine.hcq.schedule import Schedule, Step
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    schedule: Schedule
+    homes: tuple[Node, ...]  # for each buffer, the first node that lies in it
+    computed: dict[Node, int]  # each node that the schedule puts in memory, and its buffer
+
+
+def pending_nodes(roots: Iterable[Node], visit: Callable[[Node], None]) -> list[Node]:
+    """All that has to run for the roots, in order. `visit` sees each node before it is looked at."""
+    seen: dict[int, Node] = {}
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node.serial not in seen:
+            seen[node.serial] = node
+            visit(node)
+            stack += node.inputs
+            stack += [reader for reader in alive(node.after) if reader.kind != "done"]
+    return [seen[serial] for serial in sorted(seen) if seen[serial].kind != "done"]
+
+
+def schedule(pending: list[Node], roots: list[Node], compiler: Compiler) -> Scheduled:
+    groups = fuse(pending, roots)
+    in_memory = {group.root for group in groups} | {node for node in pending if node.kind in ("host", "empty")}
+    homes: dict[Node, Node] = {}
+    for node in pending:
+        if node.base:
+            homes[node] = homes.get(node.base, node.base)
+    pinned = {homes.get(node, node) for node in _survivors(pending, in_memory, roots)}
+
+    slots: dict[Node, int] = {}
+    specs: list[BufferSpec] = []
+    steps: list[Step] = []
+
+    def slot(node: Node, name: str, reads: bool, writes: bool) -> Slot:
+        """A node's buffer. An upload is scheduled just ahead of the first kernel that needs it."""
+        if node not in slots:
+            slots[node] = len(specs)
+            specs.append(_spec(node, name, node in pinned))
+            if node.kind == "host":
+                target = Slot(slots[node], 0, specs[-1].size_bytes, reads=False, writes=True)
+                host = HostMemory(*node.data)
+                steps.append(Step("copy", Copy(site=node.site, slots=(target,), host=host, setup=True)))
+        return Slot(slots[node], 0, specs[slots[node]].size_bytes, reads, writes)
+
+    for group in groups:
+        fused = emit(group, homes, in_memory)
+        program = fused.program
+        loaded, stored = program.accessed("load"), program.accessed("store")
+        given = tuple(
+            slot(arg, program.name, at in loaded, at in stored)
+            for at, arg in enumerate(fused.args)
+            if isinstance(arg, Node)
+        )
+        kernel, setup = compiler.kernel(program, fused.args), not loaded and not group.root.base
+        steps.append(Step("compute", Launch(site=fused.site, slots=given, kernel=kernel, setup=setup)))
+    computed = {node: slot(homes.get(node, node), "", False, False).buffer for node in pending if node in in_memory}
+    return Scheduled(Schedule(tuple(specs), tuple(steps)), tuple(slots), computed)
+
+
+def _survivors(pending: list[Node], in_memory: set[Node], roots: list[Node]) -> set[Node]:
+    """The nodes that something can still ask for once the schedule has run."""
+    scheduled, found = set(pending), set(roots)
+    for node in reversed(pending):
+        readers = node.live_readers()
+        if node.held or any(r not in scheduled or (r in found and r not in in_memory) for r in readers):
+            found.add(node)
+    return found
+
+
+def _spec(node: Node, kernel_name: str, pinned: bool) -> BufferSpec:
+    if node.resident is not None:
+        spec: BufferSpec = node.resident.buffer.spec
+        return spec
+    shape = tuple(map(symbolic.value, node.shape))
+    name = node.name or {"host": "input", "empty": kernel_name or "empty"}.get(node.kind, kernel_name)
+    size_bytes = symbolic.value(symbolic.product(shape)) * node.dtype.itemsize
+    return BufferSpec(name, node.dtype, shape, size_bytes, node.site.line, pinned)

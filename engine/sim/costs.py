@@ -1,0 +1,47 @@
+"""How long one command keeps one engine busy. The simulator and the tiling search share these."""
+
+import math
+from collections.abc import Iterable
+
+from kprof.engine.sim.device import Device
+
+PS_PER_SECOND = 10**12
+
+
+def transfer_ps(size_bytes: int, bandwidth: int) -> int:
+    return -(-size_bytes * PS_PER_SECOND // bandwidth)
+
+
+def contiguous_run(dims: Iterable[tuple[int, int]]) -> int:
+    """The elements in each contiguous run of an access, from the length and stride of each dimension."""
+    run = 1
+    for stride, length in sorted((abs(stride), length) for length, stride in dims):
+        if stride == run:
+            run *= length
+    return run
+
+
+class Costs:
+    def __init__(self, device: Device) -> None:
+        pe = device.pe
+        self._clock, self._burst = pe.clock, pe.dma.burst
+        self._rows, self._columns = pe.gemm.rows, pe.gemm.columns
+        self._passes = {int(bits) // 8: passes for bits, passes in pe.gemm.passes.items()}
+        self._lanes, self._special = pe.vector.lanes, pe.vector.special_cycles
+        self.dispatch_ps = self.cycles_ps(pe.dispatch_cycles)
+
+    def cycles_ps(self, cycles: int) -> int:
+        return -(-cycles * PS_PER_SECOND // self._clock)
+
+    def wire_bytes(self, size_bytes: int, run_bytes: int) -> int:
+        """What a transfer moves once each contiguous run is rounded up to whole bursts."""
+        return -(-size_bytes // run_bytes) * -(-run_bytes // self._burst) * self._burst if size_bytes else 0
+
+    def gemm_ps(self, batch: int, m: int, k: int, n: int, itemsize: int) -> int:
+        """Each fold of the output streams all of k through the array, which fills and drains once."""
+        folds = batch * -(-m // self._rows) * -(-n // self._columns)
+        return self.cycles_ps(folds * math.ceil(k * self._passes[itemsize]) + self._rows + self._columns - 2)
+
+    def math_ps(self, elements: int, itemsize: int, special: bool) -> int:
+        cycles = -(-elements * (2 if itemsize == 8 else 1) // self._lanes)
+        return -(-cycles * (self._special if special else 1) * PS_PER_SECOND // self._clock)

@@ -1,0 +1,1 @@
+"""The tile language: what a `@kprof.kernel` function is written in."""

@@ -1,0 +1,78 @@
+"""A whole GEMM as one command, which the PE's scheduler tiles and pipelines."""
+
+import itertools
+from typing import cast
+
+from kprof.engine.core import ops
+from kprof.engine.core.dtypes import U8, Array, DType
+from kprof.engine.sim.language.pointer import Ref
+from kprof.engine.sim.language.tile import Tile
+from kprof.engine.sim.port import Completion, Port
+from kprof.engine.sim.scratchpad import Scratchpad, Slot
+
+_LARGEST_BLOCK = 128
+
+
+def gemm(port: Port, a: Tile | Ref, b: Tile | Ref, out: Ref, carried: DType, values: bool) -> Completion:
+    """Issue `out = a @ b`. Operands that are refs are read block by block; tiles are used where they are."""
+    (m, k), n = a.shape, b.shape[1]
+    side = _LARGEST_BLOCK
+    while side > 8 and _workspace_bytes(a, b, carried, side) > port.free_bytes // 2:
+        side //= 2
+    size_bytes = _workspace_bytes(a, b, carried, side)
+    workspace = port.reserve(size_bytes, (size_bytes,), U8)
+
+    def body(scheduler: Port) -> None:
+        stages = Scratchpad(workspace.size_bytes)  # its slots only carry times: the space is the workspace's
+
+        def stage() -> Slot:
+            return Slot(stages, 0, (), U8, 0)
+
+        def fetch(operand: Tile | Ref, rows: range, columns: range) -> tuple[Slot, Array | None]:
+            if isinstance(operand, Tile):
+                data = operand._data
+                return operand._slot, None if data is None else data[_slice(rows), _slice(columns)]
+            block, slot = operand.block(rows, columns), stage()
+            _move(scheduler, False, slot, block)
+            return slot, block.memory().copy() if values else None
+
+        def write(slot: Slot, block: Ref, total: Array | None) -> None:
+            _move(scheduler, True, slot, block)
+            if total is not None:
+                block.memory()[...] = total.astype(out.dtype.dtype)
+
+        # A block's write is issued after the next block's first reads, so that those overlap its last GEMM.
+        unwritten: list[tuple[Slot, Ref, Array | None]] = []
+        for rows, columns in itertools.product(_blocks(m, side), _blocks(n, side)):
+            result, total = stage(), None
+            for depth in _blocks(k, side):
+                (left, x), (right, y) = fetch(a, rows, depth), fetch(b, depth, columns)
+                if unwritten:
+                    write(*unwritten.pop())
+                scheduler.gemm((left, right, result), result, 1, len(rows), len(depth), len(columns), a.dtype.itemsize)
+                if values:
+                    part = ops.matmul(cast(Array, x), cast(Array, y), carried)
+                    total = part if total is None else total + part
+            unwritten.append((result, out.block(rows, columns), total))
+        write(*unwritten.pop())
+
+    return port.composite("gemm", m, k, n, body)
+
+
+def _workspace_bytes(a: Tile | Ref, b: Tile | Ref, carried: DType, side: int) -> int:
+    """Two blocks of the result, and two of each operand that has to be read."""
+    m, k, n = (min(side, length) for length in (*a.shape, b.shape[1]))
+    read = m * k * isinstance(a, Ref) + k * n * isinstance(b, Ref)
+    return 2 * (read * a.dtype.itemsize + m * n * carried.itemsize)
+
+
+def _move(port: Port, write: bool, slot: Slot, block: Ref) -> None:
+    port.transfer(write, slot, block.hbm, block.arg, block.offset, block.layout.size_bytes, block.layout.run_bytes)
+
+
+def _blocks(length: int, side: int) -> list[range]:
+    return [range(start, min(start + side, length)) for start in range(0, length, side)]
+
+
+def _slice(part: range) -> slice:
+    return slice(part.start, part.stop)

@@ -1,0 +1,81 @@
+"""Running a program with no simulator, to list the commands that it gives."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+
+from kprof.engine.core.dtypes import DType
+from kprof.engine.core.site import Line
+from kprof.engine.sim.port import Completion, Port
+from kprof.engine.sim.scratchpad import Scratchpad, Shape, Slot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """`name` is `read`, `write`, `gemm`, `composite`, `wait`, `lock`, `cpu`, or a math command's op."""
+
+    name: str
+    line: Line | None
+    size_bytes: int = 0
+    mkn: tuple[int, int, int] | None = None
+    axis: int | None = None  # of a reduction
+    inputs: int = 0  # the tiles that a math command reads
+    cycles: int = 0
+
+
+class Listing:
+    """A `Port` with no time, no memory and no limit on its scratchpad."""
+
+    def __init__(self, program: int, dispatch_cycles: int) -> None:
+        self.program, self.source_id = program, 0
+        self.free_bytes = 1 << 62
+        self.commands: list[Command] = []
+        self._dispatch_cycles = dispatch_cycles
+        self._line: Line | None = None
+        self._pad = Scratchpad(self.free_bytes)
+
+    def locate(self, line: Line) -> int:
+        self._line = line
+        return 0
+
+    def translate(self, address: int, size_bytes: int) -> None:
+        return None
+
+    def reserve(self, size_bytes: int, shape: Shape, dtype: DType) -> Slot:
+        return Slot(self._pad, size_bytes, shape, dtype, 0)
+
+    def use(self, slot: Slot) -> None:
+        pass
+
+    def transfer(
+        self, write: bool, slot: Slot | None, hbm: int, arg: int, offset: int, size_bytes: int, run_bytes: int
+    ) -> None:
+        self._issue(Command(name="write" if write else "read", line=self._line, size_bytes=size_bytes))
+
+    def math(
+        self, op: str, operands: Iterable[Slot], result: Slot, elements: int, itemsize: int, axis: int = -1
+    ) -> None:
+        self._issue(Command(name=op, line=self._line, axis=None if axis < 0 else axis, inputs=len(list(operands))))
+
+    def gemm(self, operands: Iterable[Slot], result: Slot, batch: int, m: int, k: int, n: int, itemsize: int) -> None:
+        self._issue(Command(name="gemm", line=self._line, mkn=(batch * m, k, n)))
+
+    def cycles(self, count: int) -> None:
+        self.commands.append(Command(name="cpu", line=self._line, cycles=count))
+
+    def composite(self, op: str, m: int, k: int, n: int, body: Callable[[Port], None]) -> Completion:
+        self._issue(Command(name="composite", line=self._line, mkn=(m, k, n)))
+        return Completion()
+
+    def wait(self, handle: Completion | None) -> None:
+        self.commands.append(Command(name="wait", line=self._line))
+
+    def acquire(self, key: Hashable, name: str) -> None:
+        self._issue(Command(name="lock", line=self._line))
+
+    def release(self, key: Hashable) -> None:
+        pass
+
+    def _issue(self, command: Command) -> None:
+        if self._dispatch_cycles:
+            self.cycles(self._dispatch_cycles)
+        self.commands.append(command)

@@ -1,0 +1,136 @@
+"""Pointers, and the checked accesses that they make."""
+
+import math
+import operator
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple, SupportsIndex
+
+import numpy as np
+
+from kprof.engine.core.dtypes import Array, DType
+from kprof.engine.sim.costs import contiguous_run
+from kprof.engine.sim.memory import Mapping
+from kprof.engine.sim.scratchpad import Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """A tensor given to a kernel. Its exact bytes are the bounds of every pointer made from it."""
+
+    name: str
+    position: int
+    dtype: DType
+    address: int
+    size_bytes: int
+    mapping: Mapping | None  # None when commands are only listed
+
+
+class Pointer:
+    """Adds like a byte address, and remembers the argument that it came from."""
+
+    __slots__ = ("argument", "offset")
+    __array_ufunc__ = None
+
+    def __init__(self, argument: Argument, offset: int = 0) -> None:
+        self.argument, self.offset = argument, offset
+
+    def __repr__(self) -> str:
+        return f"<pointer {self.argument.name}{self.offset:+}>"
+
+    def __int__(self) -> int:
+        return self.argument.address + self.offset
+
+    def __add__(self, size_bytes: SupportsIndex) -> "Pointer":
+        return Pointer(self.argument, self.offset + operator.index(size_bytes))
+
+    __radd__ = __add__
+
+    def __sub__(self, other: "SupportsIndex | Pointer") -> "Pointer | int":
+        return int(self) - int(other) if isinstance(other, Pointer) else self + -operator.index(other)
+
+    @property
+    def dtype(self) -> DType:
+        """The element type of its tensor."""
+        return self.argument.dtype
+
+
+class Layout(NamedTuple):
+    """The shape of an access, and what follows from it."""
+
+    shape: Shape
+    dtype: DType
+    strides: Shape  # in bytes
+    size_bytes: int
+    run_bytes: int
+    low: int  # it touches bytes from `low` up to `high`, counted from its address
+    high: int
+
+
+def layout_of(shape: Shape, dtype: DType, strides: Shape | None) -> Layout:
+    if any(length < 0 for length in shape):
+        raise ValueError(f"a tile cannot have the shape {shape}")
+    size = dtype.itemsize
+    if strides is None:
+        strides = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    elif len(strides) != len(shape) or any(stride % size for stride in strides):
+        raise ValueError(f"strides count bytes: {strides} does not suit a tile {dtype}{list(shape)}")
+    reach = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + size
+    run = contiguous_run((length, stride // size) for length, stride in zip(shape, strides, strict=True))
+    elements = math.prod(shape)
+    return Layout(shape, dtype, strides, elements * size, run * size, *((low, high) if elements else (0, 0)))
+
+
+class Ref(NamedTuple):
+    """Memory that is named and not loaded. Its bounds have been checked."""
+
+    layout: Layout
+    mapping: Mapping | None
+    address: int
+    arg: int  # the argument's position, or -1 for a plain address
+    offset: int  # from that argument's start, or the address
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    @property
+    def hbm(self) -> int:
+        return self.mapping.hbm if self.mapping else 0
+
+    def memory(self) -> Array:
+        """A view of the bytes themselves."""
+        layout, mapping = self.layout, self.mapping
+        assert mapping is not None
+        return np.ndarray(
+            layout.shape, layout.dtype.dtype, mapping.data, self.address - mapping.address, layout.strides
+        )
+
+    def block(self, rows: range, columns: range) -> "Ref":
+        """A block of a matrix."""
+        strides = self.layout.strides
+        skip = rows.start * strides[0] + columns.start * strides[1]
+        layout = layout_of((len(rows), len(columns)), self.dtype, strides)
+        return Ref(layout, self.mapping, self.address + skip, self.arg, self.offset + skip)
+
+
+def as_shape(shape: Any) -> Shape:
+    try:
+        return tuple(map(operator.index, shape)) if isinstance(shape, tuple | list) else (operator.index(shape),)
+    except TypeError:
+        raise TypeError(f"a shape is made of integers, not {shape!r}") from None
+
+
+def warn_reinterpreted(argument: Argument, dtype: DType, line: tuple[str, int]) -> None:
+    """Taking one type's bytes for another's is legal, and nearly always a slip, as with NumPy's default f64."""
+    if dtype.name != "u8" and argument.dtype.name != "u8":
+        message = f"{argument.name} holds {argument.dtype}, and its bytes are accessed as {dtype}"
+        warnings.warn_explicit(message, RuntimeWarning, *line, registry=_WARNED)
+
+
+_WARNED: dict[Any, Any] = {}

@@ -1,0 +1,137 @@
+"""A tile, and the math commands that work on tiles."""
+
+import math
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from kprof.engine.core import ops
+from kprof.engine.core.dtypes import I64, Array, DType, as_dtype, promotable
+from kprof.engine.core.errors import NoValuesError
+from kprof.engine.core.operators import Operators
+from kprof.engine.sim.language.pointer import Pointer
+from kprof.engine.sim.port import Port
+from kprof.engine.sim.scratchpad import Shape, Slot
+
+
+def mark(port: Port, depth: int) -> None:
+    """Put the next commands on the line of the frame `depth` calls above the caller."""
+    frame = sys._getframe(depth + 1)
+    port.source_id = port.locate((frame.f_code.co_filename, frame.f_lineno))
+
+
+class Tile(Operators):
+    """An array in the PE's scratchpad. It never changes. The first use waits for the command that makes it."""
+
+    __slots__ = ("_data", "_port", "_slot", "dtype", "shape")
+
+    def __init__(self, port: Port, slot: Slot, shape: Shape, dtype: DType, data: Array | None) -> None:
+        self._port, self._slot, self.shape, self.dtype, self._data = port, slot, shape, dtype, data
+
+    def __repr__(self) -> str:
+        return f"<tile {self.dtype}{list(self.shape)}>"
+
+    @property
+    def data(self) -> Array | None:
+        """Its values, read-only; `None` in a run without values. Reading them is a use."""
+        mark(self._port, 1)
+        self._port.use(self._slot)
+        if self._data is not None:
+            self._data.flags.writeable = False
+        return self._data
+
+    def astype(self, dtype: Any) -> "Tile":
+        mark(self._port, 1)
+        target, elements = as_dtype(dtype), math.prod(self.shape)
+        slot = self._port.reserve(elements * target.itemsize, self.shape, target)
+        self._port.math("cast", (self._slot,), slot, elements, max(target.itemsize, self.dtype.itemsize))
+        return Tile(
+            self._port, slot, self.shape, target, None if self._data is None else self._data.astype(target.dtype)
+        )
+
+    def reshape(self, *shape: Any) -> "Tile":
+        """The same data in another shape. It issues nothing."""
+        new = np.broadcast_to(False, self.shape).reshape(*shape).shape
+        return Tile(self._port, self._slot, new, self.dtype, None if self._data is None else self._data.reshape(new))
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __index__(self) -> int:
+        return operator.index(self._item())
+
+    def _item(self) -> Any:
+        mark(self._port, 2)
+        if math.prod(self.shape) != 1:
+            raise TypeError(f"{self!r} is not a single number; reduce it, or look at its .data")
+        if self._data is None:
+            raise NoValuesError("this kernel needs a loaded value, and the run has none (--no-values)")
+        self._port.use(self._slot)
+        return self._data.item()
+
+    def _apply(self, op: str, *operands: Any) -> "Tile":
+        if isinstance(operands[-1], Pointer):
+            return NotImplemented  # type: ignore[no-any-return]
+        mark(self._port, 2)
+        return elementwise(self._port, op, operands, self._data is not None)
+
+
+def elementwise(port: Port, op: str, operands: tuple[Any, ...], values: bool) -> Tile:
+    """One math command on tiles and numbers, with NumPy's broadcasting and types."""
+    shape: Shape = ()
+    slots, types, inputs = [], [], []
+    for operand in operands:
+        if type(operand) is Tile:
+            if operand.shape != shape:
+                shape = _broadcast(op, shape, operand.shape) if shape else operand.shape
+            slots.append(operand._slot)
+            types.append(operand.dtype)
+            inputs.append(operand._data)
+        else:
+            number = operand.item() if isinstance(operand, np.generic) else operand
+            if not isinstance(number, int | float):
+                raise TypeError(f"{op} takes tiles and numbers, not {type(operand).__name__}")
+            types.append(promotable(number))  # type: ignore[arg-type]
+            inputs.append(number)  # type: ignore[arg-type]
+    signature = ops.signature(op, *types)
+    dtype, elements = signature[-1], math.prod(shape)
+    slot = port.reserve(elements * dtype.itemsize, shape, dtype)
+    port.math(op, slots, slot, elements, signature[-2].itemsize)
+    if not values:
+        return Tile(port, slot, shape, dtype, None)
+    arrays = [np.asarray(value, wanted.dtype) for value, wanted in zip(inputs, signature, strict=False)]
+    return Tile(port, slot, shape, dtype, np.asarray(ops.ELEMENTWISE[op].compute(*arrays)))
+
+
+def reduction(port: Port, op: str, tile: Tile, axis: int | None) -> Tile:
+    """One math command. The axis stays, with length 1; with no axis, all of them do."""
+    rank = len(check_tile(op, tile).shape)
+    if axis is not None and not -rank <= axis < rank:
+        raise ValueError(f"{op}: {tile!r} has no axis {axis}")
+    axes = tuple(range(rank)) if axis is None else (axis % rank,)
+    shape = tuple(1 if at in axes else length for at, length in enumerate(tile.shape))
+    dtype = I64 if op == "sum" and tile.dtype.kind == "b" else tile.dtype
+    slot = port.reserve(math.prod(shape) * dtype.itemsize, shape, dtype)
+    port.math(op, (tile._slot,), slot, math.prod(tile.shape), tile.dtype.itemsize, -1 if axis is None else axes[0])
+    return Tile(port, slot, shape, dtype, None if tile._data is None else ops.reduce(op, tile._data, axes, dtype))
+
+
+def check_tile(op: str, value: object) -> Tile:
+    if not isinstance(value, Tile):
+        raise TypeError(f"{op} needs a tile, not {type(value).__name__}; tl.load, tl.full and tl.arange make them")
+    return value
+
+
+def _broadcast(op: str, a: Shape, b: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(a, b)
+    except ValueError:
+        raise ValueError(f"{op}: tiles of shapes {a} and {b} do not broadcast") from None

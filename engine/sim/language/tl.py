@@ -1,0 +1,257 @@
+"""`tl`: the last argument of a tile kernel."""
+
+import contextlib
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from kprof.engine.core import ops
+from kprof.engine.core.dtypes import I32, Array, DType, accumulator, as_dtype
+from kprof.engine.core.errors import OutOfBounds
+from kprof.engine.core.site import Line, describe
+from kprof.engine.sim.language import composite
+from kprof.engine.sim.language.pointer import Layout, Pointer, Ref, as_shape, layout_of, warn_reinterpreted
+from kprof.engine.sim.language.tile import Tile, check_tile, elementwise, mark, reduction
+from kprof.engine.sim.memory import Mapping
+from kprof.engine.sim.port import Completion, Port
+from kprof.engine.sim.scratchpad import Shape
+
+Address = Pointer | int
+
+
+def _math(op: str) -> Callable[..., Tile]:
+    arity = ops.ELEMENTWISE[op].arity
+
+    def method(self: "TileLanguage", *operands: Tile | float) -> Tile:
+        if len(operands) != arity:
+            raise TypeError(f"tl.{op} takes {arity} operands, not {len(operands)}")
+        mark(self._port, 1)
+        return elementwise(self._port, op, operands, self._values)
+
+    method.__doc__ = f"Elementwise {op}: one math command."
+    return method
+
+
+def _reduce(op: str) -> Callable[..., Tile]:
+    def method(self: "TileLanguage", tile: Tile, axis: int | None = None) -> Tile:
+        mark(self._port, 1)
+        return reduction(self._port, op, tile, axis)
+
+    method.__doc__ = f"The {op} along an axis, which stays with length 1: one math command."
+    return method
+
+
+class TileLanguage:
+    """One program's view of its PE. `on_write` hears of each mapping that a run without values writes."""
+
+    def __init__(
+        self, port: Port, name: str, grid: tuple[int, ...], values: bool, on_write: Callable[[Mapping], None]
+    ) -> None:
+        self._port, self._name, self._values, self._on_write = port, name, values, on_write
+        self._grid = (*grid, 1, 1)[:3]
+
+    # Where the program is
+
+    def program_id(self, axis: int = 0) -> int:
+        return self._port.program // math.prod(self._grid[: _grid_axis(axis)]) % self._grid[axis]
+
+    def num_programs(self, axis: int = 0) -> int:
+        return self._grid[_grid_axis(axis)]
+
+    # Memory
+
+    def load(self, address: Address, shape: Any, dtype: Any = None, strides: Any = None) -> Tile:
+        """A DMA read. It returns at once. `dtype` defaults to the pointer's, and `strides` count bytes."""
+        port = self._port
+        mark(port, 1)
+        ref = self._ref("load", address, shape, dtype, strides)
+        layout = ref.layout
+        slot = port.reserve(layout.size_bytes, layout.shape, layout.dtype)
+        port.transfer(False, slot, ref.hbm, ref.arg, ref.offset, layout.size_bytes, layout.run_bytes)
+        return Tile(port, slot, layout.shape, layout.dtype, ref.memory().copy() if self._values else None)
+
+    def store(self, address: Address, tile: Tile, strides: Any = None) -> None:
+        """A DMA write of the tile's bytes."""
+        mark(self._port, 1)
+        ref = self._ref("store", address, check_tile("tl.store", tile).shape, tile.dtype, strides)
+        layout = ref.layout
+        self._port.transfer(True, tile._slot, ref.hbm, ref.arg, ref.offset, layout.size_bytes, layout.run_bytes)
+        if self._values:
+            ref.memory()[...] = tile._data
+        elif ref.mapping:
+            self._on_write(ref.mapping)
+
+    def ref(self, address: Address, shape: Any, dtype: Any = None, strides: Any = None) -> Ref:
+        """Name memory without loading it, for `composite`."""
+        return self._ref("ref", address, shape, dtype, strides)
+
+    # Making tiles; none of these issues a command
+
+    def arange(self, start: int, end: int | None = None, dtype: Any = "i32") -> Tile:
+        mark(self._port, 1)
+        steps, kind = range(start) if end is None else range(start, end), as_dtype(dtype)
+        return self._made((len(steps),), kind, lambda: np.arange(steps.start, steps.stop).astype(kind.dtype))
+
+    def zeros(self, shape: Any, dtype: Any = "f32") -> Tile:
+        mark(self._port, 1)
+        return self._filled(shape, 0, dtype)
+
+    def full(self, shape: Any, value: float, dtype: Any = "f32") -> Tile:
+        mark(self._port, 1)
+        return self._filled(shape, value, dtype)
+
+    def trans(self, tile: Tile) -> Tile:
+        """The last two axes swapped, over the same data."""
+        if len(check_tile("tl.trans", tile).shape) < 2:
+            raise ValueError(f"tl.trans needs two axes, and was given {tile!r}")
+        *batch, rows, columns = tile.shape
+        data = None if tile._data is None else tile._data.swapaxes(-1, -2)
+        return Tile(self._port, tile._slot, (*batch, columns, rows), tile.dtype, data)
+
+    # Math
+
+    exp, log, sqrt, rsqrt, abs = map(_math, ("exp", "log", "sqrt", "rsqrt", "abs"))
+    sigmoid, tanh, erf, cos, sin = map(_math, ("sigmoid", "tanh", "erf", "cos", "sin"))
+    maximum, minimum, where = map(_math, ("maximum", "minimum", "where"))
+    sum, max, min = map(_reduce, ("sum", "max", "min"))
+
+    def dot(self, a: Tile, b: Tile, acc: Tile | None = None, out_dtype: Any = None) -> Tile:
+        """A GEMM command: `a @ b`, plus `acc`. The result has acc's type or the operands'; integers give i32."""
+        port = self._port
+        mark(port, 1)
+        m, k, n = _gemm_shape("tl.dot", check_tile("tl.dot", a), check_tile("tl.dot", b))
+        slots = [a._slot, b._slot]
+        dtype = _product_type(a.dtype)
+        if acc is not None:
+            if check_tile("tl.dot", acc).shape != (m, n):
+                raise ValueError(f"tl.dot: the product has shape {(m, n)}, and acc has {acc.shape}")
+            slots.append(acc._slot)
+            dtype = acc.dtype
+        dtype = dtype if out_dtype is None else as_dtype(out_dtype)
+        slot = port.reserve(m * n * dtype.itemsize, (m, n), dtype)
+        port.gemm(slots, slot, 1, m, k, n, a.dtype.itemsize)
+        if a._data is None or b._data is None:
+            return Tile(port, slot, (m, n), dtype, None)
+        product = ops.matmul(a._data, b._data, accumulator(_product_type(a.dtype)))
+        total = product if acc is None else product + acc._data
+        return Tile(port, slot, (m, n), dtype, total.astype(dtype.dtype, copy=False))
+
+    def composite(self, op: str, a: Tile | Ref, b: Tile | Ref, out_ptr: Address, out_dtype: Any = None) -> Completion:
+        """Have the PE's scheduler write `a @ b` to `out_ptr`, in the pointer's type. It returns at once."""
+        mark(self._port, 1)
+        if op != "gemm":
+            raise ValueError(f'the only composite op is "gemm", not {op!r}')
+        if not (isinstance(a, Tile | Ref) and isinstance(b, Tile | Ref)):
+            raise TypeError("the operands of tl.composite are tiles or tl.ref()s")
+        m, k, n = _gemm_shape("tl.composite", a, b)
+        if not m * k * n:
+            raise ValueError(f"tl.composite: shapes {a.shape} and {b.shape} leave nothing to multiply")
+        if out_dtype is None and not isinstance(out_ptr, Pointer):
+            out_dtype = _product_type(a.dtype)
+        out = self._ref("store", out_ptr, (m, n), out_dtype, None)
+        if out.mapping and not self._values:
+            self._on_write(out.mapping)
+        return composite.gemm(self._port, a, b, out, accumulator(_product_type(a.dtype)), self._values)
+
+    # Time
+
+    def wait(self, handle: Completion | None = None) -> None:
+        """Wait for a composite or, with no handle, for everything outstanding."""
+        if handle is not None and not isinstance(handle, Completion):
+            raise TypeError(f"tl.wait takes what tl.composite returned, not {type(handle).__name__}")
+        mark(self._port, 1)
+        self._port.wait(handle)
+
+    def cycles(self, count: int) -> None:
+        """Charge the PE's CPU."""
+        if operator.index(count) < 0:
+            raise ValueError(f"tl.cycles cannot charge {count} cycles")
+        mark(self._port, 1)
+        self._port.cycles(int(count))
+
+    @contextlib.contextmanager
+    def lock(self, name: str | Pointer = "lock") -> Iterator[None]:
+        """Let one program of the launch at a time into a `with` block, in the order in which they arrive."""
+        key, label = (
+            (int(name), f"{name.argument.name}+{name.offset}") if isinstance(name, Pointer) else (name, str(name))
+        )
+        mark(self._port, 2)
+        self._port.acquire(key, label)
+        try:
+            yield
+        finally:
+            self._port.release(key)
+
+    def _filled(self, shape: Any, value: float, dtype: Any) -> Tile:
+        layout = _layout(shape, as_dtype(dtype), None)
+        return self._made(layout.shape, layout.dtype, lambda: np.full(layout.shape, ops.constant(value, layout.dtype)))
+
+    def _made(self, shape: Shape, dtype: DType, make: Callable[[], Array]) -> Tile:
+        slot = self._port.reserve(math.prod(shape) * dtype.itemsize, shape, dtype)
+        return Tile(self._port, slot, shape, dtype, make() if self._values else None)
+
+    def _ref(self, verb: str, address: Address, shape: Any, dtype: Any, strides: Any) -> Ref:
+        if type(address) is Pointer:
+            argument, offset = address.argument, address.offset
+            layout = _layout(shape, argument.dtype if dtype is None else dtype, strides)
+            if offset + layout.low < 0 or offset + layout.high > argument.size_bytes:
+                touched = f"bytes {offset + layout.low} to {offset + layout.high} of {argument.name}"
+                raise self._outside(verb, f"{touched}, which has {argument.size_bytes}")
+            if layout.dtype is not argument.dtype:
+                warn_reinterpreted(argument, layout.dtype, _kernel_line(2))
+            return Ref(layout, argument.mapping, argument.address + offset, argument.position, offset)
+        if not isinstance(address, int | np.integer):
+            raise TypeError(f"tl.{verb} needs a pointer or an integer address, not {type(address).__name__}")
+        if dtype is None:
+            raise TypeError(f"tl.{verb} needs a dtype for a plain address")
+        layout, at = _layout(shape, dtype, strides), int(address)
+        try:
+            mapping = self._port.translate(at + layout.low, layout.high - layout.low)
+        except LookupError:
+            raise self._outside(verb, f"{layout.size_bytes} bytes at {at:#x}, which are not all mapped") from None
+        return Ref(layout, mapping, at, -1, at)
+
+    def _outside(self, verb: str, what: str) -> OutOfBounds:
+        line = _kernel_line(3)
+        return OutOfBounds(
+            f"{self._name}, program {self._port.program}: the {verb} at {describe(line)} touches {what}", line
+        )
+
+
+def _kernel_line(depth: int) -> Line:
+    frame = sys._getframe(depth + 1)
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def _layout(shape: Any, dtype: Any, strides: Any) -> Layout:
+    if type(shape) is not tuple:
+        shape = as_shape(shape)
+    return _checked_layout(shape, dtype, None if strides is None else as_shape(strides))
+
+
+@lru_cache(maxsize=4096)
+def _checked_layout(shape: Shape, dtype: Any, strides: Shape | None) -> Layout:
+    return layout_of(as_shape(shape), as_dtype(dtype), strides)
+
+
+def _grid_axis(axis: int) -> int:
+    if axis not in (0, 1, 2):
+        raise ValueError(f"a grid has the axes 0, 1 and 2, not {axis!r}")
+    return axis
+
+
+def _gemm_shape(name: str, a: Tile | Ref, b: Tile | Ref) -> tuple[int, int, int]:
+    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
+        raise ValueError(f"{name}: cannot multiply shapes {a.shape} and {b.shape}")
+    if a.dtype is not b.dtype:
+        raise TypeError(f"{name}: the operands are {a.dtype} and {b.dtype}; cast one with astype()")
+    return a.shape[0], a.shape[1], b.shape[1]
+
+
+def _product_type(dtype: DType) -> DType:
+    return I32 if dtype.kind != "f" and dtype.itemsize < 4 else dtype

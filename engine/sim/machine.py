@@ -1,0 +1,185 @@
+"""Running launches on the PEs: handing out programs in waves, and reusing a launch that was seen before."""
+
+import heapq
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+import simpy
+
+from kprof.engine.core.errors import Fault
+from kprof.engine.sim.detail import Detail, Totals
+from kprof.engine.sim.device import Device
+from kprof.engine.sim.fabric import CopyClaim
+from kprof.engine.sim.port import Port
+from kprof.engine.sim.program import Lock, Program
+from kprof.engine.sim.strand import Cancelled, Hardware, Pe, Strand
+from kprof.trace.spans import ROW, Kind
+from kprof.trace.writer import Recorder
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    programs: int
+    body: Callable[[Port], None]
+    #: Equal for jobs that issue the same commands and have no other effect; `None` if it must always run.
+    key: Hashable | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    detail_id: int
+    duration_ps: int  # from its first programs to its last
+    totals: Totals
+    error: BaseException | None
+
+
+class Execution:
+    """A job that is being simulated."""
+
+    def __init__(self, machine: "Machine", job: Job, start_ps: int) -> None:
+        self.job, self.name, self.start_ps = job, job.name, start_ps
+        self.detail = Detail(machine.recorder)
+        self.error: BaseException | None = None
+        self.locks: dict[Hashable, Lock] = {}
+        self.resident: dict[int, Program] = {}
+        self.started = 0
+        self.first_ps = int(machine.env.now)
+        self.done = machine.env.event()
+
+    @property
+    def has_more(self) -> bool:
+        return self.started < self.job.programs and self.error is None
+
+    def fail(self, error: BaseException, strand: Strand) -> None:
+        """Keep the first error. The other programs stop at their next access to shared state."""
+        if self.error is None:
+            self.error = error
+            if not isinstance(error, Fault):
+                error.add_note(f"in program {strand.program} of kernel {self.name}, on PE {strand.pe.number}")
+            for program in self.resident.values():
+                program.wake(strand.now_ps)
+
+    def retire(self, program: Program, kind: Kind) -> None:
+        del self.resident[program.program]
+        life = (program.start_ps - self.start_ps, program.now_ps - self.start_ps)
+        self.detail.programs += ROW.pack(
+            kind, program.pe.number, program.program, *life, program.source_id, 0, -1, 0, 0, 0, 0, 0
+        )
+        self.detail.flush()
+
+
+class Machine(Hardware):
+    """A PE holds one program at a time, and takes the next from the oldest launch that has any left."""
+
+    def __init__(self, device: Device, recorder: Recorder) -> None:
+        super().__init__(device, recorder)
+        self.reuse = True
+        self.reused = 0
+        self.executions: list[Execution] = []
+        self._pes: dict[int, Pe] = {}
+        self._idle = list(range(device.pe_count))
+        self._waiting: deque[Execution] = deque()
+        self._copies: list[tuple[int | None, int | None, int]] = []
+        self._arrivals = 0  # launches and copies that began or ended: anything that disturbs a launch
+        self._seen: dict[Hashable, Outcome] = {}
+
+    def launch(self, job: Job, start_ps: int) -> tuple[int, simpy.Event]:
+        """Start a job's programs now. Returns its detail's id, and an event whose value is its `Outcome`.
+
+        A job that ran before with the PEs to itself is not simulated again if it provably has them to
+        itself again: no launch is running, the same copies are, and no event is due before it would end.
+        """
+        alone = self.reuse and job.key is not None and not self.executions
+        key = (job.key, tuple(self._copies))
+        seen = self._seen.get(key) if alone else None
+        if seen is not None and self.env.peek() > self.env.now + seen.duration_ps:
+            self.reused += 1
+            return seen.detail_id, self.env.timeout(seen.duration_ps, seen)
+
+        self._arrivals += 1
+        arrivals = self._arrivals
+        execution = Execution(self, job, start_ps)
+        self.executions.append(execution)
+        self._waiting.append(execution)
+
+        def remember(done: simpy.Event) -> None:
+            outcome = done.value
+            if alone and self._arrivals == arrivals and isinstance(outcome, Outcome) and outcome.error is None:
+                self._seen[key] = outcome
+
+        execution.done.callbacks.append(remember)
+        self._hand_out(int(self.env.now))
+        self._finish_if_done(execution, int(self.env.now))
+        return execution.detail.id, execution.done
+
+    def begin_copy(self, source: int | None, target: int | None, size_bytes: int) -> CopyClaim:
+        claim = self.fabric.claim(source, target, size_bytes)
+        self._copies.append((source, target, claim.rate))
+        self._arrivals += 1
+        return claim
+
+    def end_copy(self, source: int | None, target: int | None, claim: CopyClaim) -> None:
+        self.fabric.release(claim)
+        self._copies.remove((source, target, claim.rate))
+        self._arrivals += 1
+
+    def abandon(self, time_ps: int) -> None:
+        """Record the programs that will never end, when a run stops early. They are resident at `time_ps`."""
+        for execution in self.executions:
+            execution.error = execution.error or Cancelled()
+            for program in list(execution.resident.values()):
+                if program.blocked:
+                    program.wait_until(time_ps + 1, program.blocked[0], name_id=program.blocked[1])
+                program.now_ps = max(program.now_ps, time_ps + 1)
+                execution.retire(program, Kind.CANCELLED)
+            execution.detail.flush(everything=True)
+        self.executions.clear()
+
+    def _hand_out(self, time_ps: int) -> None:
+        while self._idle and self._waiting:
+            execution = self._waiting[0]
+            if not execution.has_more:
+                self._waiting.popleft()
+                continue
+            number = heapq.heappop(self._idle)
+            if number not in self._pes:
+                self._pes[number] = Pe(number, number // self.device.pes)
+            program = Program(self, execution, self._pes[number], execution.started, time_ps)
+            execution.resident[program.program] = program
+            execution.started += 1
+            self._start(execution, program)
+
+    def _start(self, execution: Execution, program: Program) -> None:
+        def main() -> None:
+            ending = Kind.DONE
+            try:
+                with np.errstate(all="ignore"):
+                    program.check()
+                    execution.job.body(program)
+            except Cancelled:
+                ending = Kind.CANCELLED
+            except Exception as error:
+                ending = Kind.FAILED
+                program.sync()
+                execution.fail(error, program)
+            program.wait(None)
+            program.sync()
+            execution.retire(program, ending)
+            heapq.heappush(self._idle, program.pe.number)
+            self.recorder.time_ps = max(self.recorder.time_ps, program.now_ps)
+            self._hand_out(program.now_ps)
+            self._finish_if_done(execution, program.now_ps)
+
+        program.start(main)
+
+    def _finish_if_done(self, execution: Execution, time_ps: int) -> None:
+        if execution.resident or execution.has_more:
+            return
+        self.executions.remove(execution)
+        if execution in self._waiting:
+            self._waiting.remove(execution)
+        outcome = Outcome(execution.detail.id, time_ps - execution.first_ps, execution.detail.totals(), execution.error)
+        self.env.timeout(time_ps - self.env.now).callbacks.append(lambda _: execution.done.succeed(outcome))

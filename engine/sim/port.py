@@ -1,0 +1,69 @@
+"""The commands that a program can give its PE. Every kernel language ends in these."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Protocol
+
+from kprof.engine.core.dtypes import DType
+from kprof.engine.core.site import Line
+from kprof.engine.sim.memory import Mapping
+from kprof.engine.sim.scratchpad import Shape, Slot
+
+
+class Completion:
+    """The handle of a composite command."""
+
+    __slots__ = ("done",)
+
+    def __init__(self) -> None:
+        self.done = False
+
+
+class Port(Protocol):
+    """Commands return at once. The slots that they take as operands are waited for first."""
+
+    program: int
+    source_id: int
+
+    def locate(self, line: Line) -> int:
+        """The id to put in `source_id` for a line."""
+
+    def translate(self, address: int, size_bytes: int) -> Mapping | None:
+        """The MMU. Raises `LookupError` for a range that is not mapped."""
+
+    def reserve(self, size_bytes: int, shape: Shape, dtype: DType) -> Slot:
+        """Take scratchpad space, waiting for it if need be."""
+
+    def use(self, slot: Slot) -> None:
+        """Wait until the command that fills a slot has ended."""
+
+    def transfer(
+        self, write: bool, slot: Slot | None, hbm: int, arg: int, offset: int, size_bytes: int, run_bytes: int
+    ) -> None:
+        """A DMA into or out of a slot, in contiguous runs of `run_bytes`.
+
+        No other greenlet runs between its return and the next command, so the caller moves the data then.
+        """
+
+    def math(
+        self, op: str, operands: Iterable[Slot], result: Slot, elements: int, itemsize: int, axis: int = -1
+    ) -> None: ...
+
+    def gemm(
+        self, operands: Iterable[Slot], result: Slot, batch: int, m: int, k: int, n: int, itemsize: int
+    ) -> None: ...
+
+    def cycles(self, count: int) -> None: ...
+
+    def composite(self, op: str, m: int, k: int, n: int, body: "Callable[[Port], None]") -> Completion:
+        """Have the PE's scheduler run `body` after the composites before it."""
+
+    def wait(self, handle: Completion | None) -> None:
+        """Wait for a composite or, with `None`, for everything outstanding."""
+
+    def acquire(self, key: Hashable, name: str) -> None: ...
+
+    def release(self, key: Hashable) -> None: ...
+
+    @property
+    def free_bytes(self) -> int:
+        """Scratchpad space that no live tile holds."""

@@ -1,0 +1,152 @@
+"""A program resident on a PE: its scratchpad, its composites and its locks."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from kprof.engine.core.dtypes import DType
+from kprof.engine.core.errors import OutOfMemory
+from kprof.engine.core.site import Line, describe
+from kprof.engine.sim.port import Completion, Port
+from kprof.engine.sim.scratchpad import Scratchpad, Shape, Slot
+from kprof.engine.sim.strand import Cancelled, Hardware, Pe, Run, Strand
+from kprof.trace import text
+from kprof.trace.spans import Kind
+
+
+@dataclass
+class Lock:
+    name: str
+    holder: "Program"
+    waiters: "deque[Program]" = field(default_factory=deque)
+
+
+class Launch(Run, Protocol):
+    name: str
+    locks: dict[Hashable, Lock]
+
+    def fail(self, error: BaseException, strand: Strand) -> None: ...
+
+
+class Program(Strand):
+    """The strand that runs a kernel's function. It is a `Port`."""
+
+    run: Launch
+
+    def __init__(
+        self, hardware: Hardware, run: Launch, pe: Pe, number: int, now_ps: int, issuer: "Program | None" = None
+    ) -> None:
+        """With an `issuer`, this is the scheduler that runs that program's composites."""
+        super().__init__(hardware, run, pe, number, now_ps, scheduler=issuer is not None)
+        self.start_ps = now_ps
+        self.pad: Scratchpad = issuer.pad if issuer else Scratchpad(hardware.device.pe.scratchpad)
+        self._composites: deque[tuple[Completion, int, tuple[int, int, int, int], Callable[[Port], None]]] = deque()
+
+    @property
+    def line(self) -> Line | None:
+        return self.hardware.recorder.line(self.source_id)
+
+    # The scratchpad
+
+    @property
+    def free_bytes(self) -> int:
+        return self.pad.capacity - sum(size for size, *_ in self.pad.live.values())
+
+    def reserve(self, size_bytes: int, shape: Shape, dtype: DType) -> Slot:
+        pad = self.pad
+        if self.pe.shared:
+            self.sync()  # the scheduler frees space too
+        while pad.used + size_bytes > pad.capacity:
+            time_ps = pad.room_at(size_bytes, self.now_ps)
+            if time_ps is not None:
+                self.wait_until(time_ps, Kind.WAIT_SCRATCHPAD)
+            elif self._composites:
+                self.block(Kind.WAIT_SCRATCHPAD)
+            else:
+                raise self._overflow(size_bytes, shape, dtype)
+        return Slot(pad, size_bytes, shape, dtype, self.source_id)
+
+    def _overflow(self, size_bytes: int, shape: Shape, dtype: DType) -> OutOfMemory:
+        line_of = self.hardware.recorder.line
+        groups = sorted(Counter(self.pad.live.values()).items(), key=lambda group: -group[0][0] * group[1])
+        tiles = [
+            f"\n  {count} × {kind}{list(dims)}, {text.size(count * size)}, from {describe(line_of(source))}"
+            for (size, dims, kind, source), count in groups[:10]
+        ]
+        return OutOfMemory(
+            f"{self.run.name}, program {self.program}: a tile {dtype}{list(shape)} of {text.size(size_bytes)} at "
+            f"{describe(self.line)} does not fit in the scratchpad of {text.size(self.pad.capacity)}. "
+            f"Use smaller tiles, or drop some sooner. Live tiles:{''.join(tiles) or ' none'}",
+            self.line,
+            *(line_of(source) for (*_, source), _ in groups[:10]),
+        )
+
+    # Composites
+
+    def composite(self, op: str, m: int, k: int, n: int, body: Callable[[Port], None]) -> Completion:
+        self._dispatch(shared=True)
+        handle = Completion()
+        self._composites.append((handle, self.source_id, (self.hardware.recorder.name_id(op), m, k, n), body))
+        if not self.pe.shared:
+            self.pe.shared = True
+            scheduler = Program(self.hardware, self.run, self.pe, self.program, self.now_ps, issuer=self)
+            scheduler.start(lambda: self._schedule(scheduler))
+        return handle
+
+    def wait(self, handle: Completion | None) -> None:
+        if self.pe.shared:
+            self.sync()
+        while self._composites if handle is None else not handle.done:
+            self.block(Kind.WAIT_COMPOSITE)
+        if handle is None:
+            self.drain()
+
+    def _schedule(self, scheduler: "Program") -> None:
+        while self._composites:
+            handle, scheduler.source_id, (op, m, k, n), body = self._composites[0]
+            start_ps = scheduler.now_ps
+            try:
+                with np.errstate(all="ignore"):
+                    body(scheduler)
+            except Cancelled:
+                pass
+            except Exception as error:
+                self.run.fail(error, scheduler)
+            scheduler.now_ps = max(scheduler.now_ps, scheduler.last_write[0])
+            scheduler.sync()
+            scheduler.record(Kind.COMPOSITE, start_ps, scheduler.now_ps, op, m=m, k=k, n=n)
+            del body  # and with it the composite's workspace
+            self._composites.popleft()
+            handle.done = True
+            if self.blocked and self.blocked[0] != Kind.WAIT_LOCK:
+                self.wake(scheduler.now_ps)
+        self.pe.shared = False
+
+    # Locks
+
+    def acquire(self, key: Hashable, name: str) -> None:
+        self._dispatch(shared=True)
+        lock = self.run.locks.get(key)
+        if lock is None:
+            self.run.locks[key] = Lock(name, self)
+        else:
+            lock.waiters.append(self)
+            self.block(Kind.WAIT_LOCK, self.hardware.recorder.name_id(name))
+            self.check()
+
+    def release(self, key: Hashable) -> None:
+        """Hand the lock on once this program's writes have landed."""
+        if self.run.error is not None:
+            return
+        self.wait_until(self.last_write[0], Kind.WAIT_WRITE, self.last_write[1])
+        self.sync()
+        self.check()
+        lock = self.run.locks[key]
+        if lock.waiters:
+            lock.holder = lock.waiters.popleft()
+            lock.holder.wake(self.now_ps)
+        else:
+            del self.run.locks[key]

@@ -1,0 +1,1 @@
+"""What a script uses: tensors, tile kernels, queues and signals."""

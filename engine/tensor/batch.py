@@ -1,0 +1,78 @@
+"""Commands on tensors that are written out by hand, collected for one submit."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from kprof.engine.core import symbolic
+from kprof.engine.core.site import Site, here
+from kprof.engine.graph.node import Node
+from kprof.engine.hcq import commands
+from kprof.engine.hcq.queue import HardwareQueue
+from kprof.engine.ir.oracle import check_arguments
+from kprof.engine.ir.program import Program
+from kprof.engine.runtime import context
+from kprof.engine.runtime.runtime import Runtime
+from kprof.engine.tensor.base import TensorBase
+
+
+class Use(NamedTuple):
+    tensor: TensorBase
+    name: str
+    reads: bool
+    writes: bool
+
+
+Maker = Callable[[Runtime, Site, tuple[commands.Slot, ...]], commands.Command]
+
+
+class Batch:
+    def __init__(self) -> None:
+        self._entries: list[tuple[Maker, Site, Sequence[Use]]] = []
+
+    def add(self, make: Maker, uses: Sequence[Use] = ()) -> None:
+        for tensor, name, *_ in uses:
+            if not tensor._view.is_contiguous:
+                raise ValueError(
+                    f"{name} is a strided view (shape {tensor.shape}), and an address only stands for contiguous "
+                    "bytes; pass its base, or .contiguous() for a copy"
+                )
+        self._entries.append((make, here(), uses))
+
+    def launch(self, kernel: Callable[[Runtime], commands.Kernel], uses: Sequence[Use]) -> None:
+        self.add(lambda runtime, site, slots: commands.Launch(site=site, slots=slots, kernel=kernel(runtime)), uses)
+
+    def launch_program(self, program: Program, args: Sequence[Any]) -> None:
+        check_arguments(program, args)
+        loaded, stored, uses = program.accessed("load"), program.accessed("store"), []
+        for at, (param, arg) in enumerate(zip(program.params, args, strict=True)):
+            if param.kind == "buffer":
+                if not isinstance(arg, TensorBase):
+                    raise TypeError(f"kernel {program.name}: {param.name} must be a Tensor")
+                uses.append(Use(arg, param.name, at in loaded, at in stored))
+        self.launch(lambda runtime: runtime.compiler.kernel(program, args), uses)
+
+    def submit(self, queue: HardwareQueue | None) -> None:
+        """Realise the tensors, and hand the commands to a queue or, with `None`, to the compute queue."""
+        runtime = context.current()
+        nodes: dict[Node, int] = {}
+        written: list[Node] = []
+        steps = []
+        for make, site, uses in self._entries:
+            slots = []
+            for tensor, name, reads, writes in uses:
+                node = tensor._storage.node
+                node.name = node.name or (name if node.kind in ("host", "empty", "const") else "")
+                offset = symbolic.value(tensor._view.offset) * tensor.dtype.itemsize if tensor.nbytes else 0
+                slots.append(commands.Slot(nodes.setdefault(node, len(nodes)), offset, tensor.nbytes, reads, writes))
+                written += [node] * writes
+            steps.append(make(runtime, site, tuple(slots)))
+        self._entries = []
+        if steps:
+            runtime.submit(steps, list(nodes), written, queue)
+
+
+def launch(program: Program, *args: Any) -> None:
+    """Run a built program on the device, with a tensor for each buffer and a number for each other parameter."""
+    batch = Batch()
+    batch.launch_program(program, args)
+    batch.submit(None)

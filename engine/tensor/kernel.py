@@ -1,0 +1,170 @@
+"""`@kprof.kernel`: a Python function that runs as one greenlet for each program of a grid."""
+
+import copy
+import functools
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, overload
+
+import numpy as np
+
+from kprof.engine.core.dtypes import DType
+from kprof.engine.hcq.buffers import NO_VALUES, Operand
+from kprof.engine.hcq.commands import ValueMode, Work
+from kprof.engine.sim.language.listing import Command, Listing
+from kprof.engine.sim.language.pointer import Argument, Pointer, as_shape
+from kprof.engine.sim.language.tl import TileLanguage
+from kprof.engine.sim.machine import Job
+from kprof.engine.sim.memory import Mapping
+from kprof.engine.sim.port import Port
+from kprof.engine.tensor.base import TensorBase
+from kprof.engine.tensor.batch import Batch, Use
+from kprof.engine.tensor.bindings import as_of_now
+from kprof.engine.tensor.registry import Registry
+
+MAX_PROGRAMS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class _TensorArg:
+    """Stands for a tensor among a launch's arguments, which must not keep it alive."""
+
+    name: str
+    position: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class _Call:
+    """One launch of a tile kernel."""
+
+    name: str
+    function: Callable[..., object]
+    grid: tuple[int, ...]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    tl_name: str
+
+    def prepare(self, operands: tuple[Operand, ...], values: ValueMode) -> Work:
+        missing = next((operand.buffer.missing for operand in operands if operand.buffer.missing), "")
+        missing = NO_VALUES if values == "none" else missing
+        places = [(operand.address, operand.size_bytes, operand.mapping) for operand in operands]
+
+        def written(mapping: Mapping) -> None:
+            for operand in operands:
+                if operand.mapping is mapping:
+                    operand.mark_written(missing)
+
+        return Work(job=Job(self.name, math.prod(self.grid), self.body(places, not missing, written)))
+
+    def body(
+        self, places: Sequence[tuple[int, int, Mapping | None]], values: bool, written: Callable[[Mapping], None]
+    ) -> Callable[[Port], None]:
+        def given(arg: Any) -> Any:
+            if isinstance(arg, _TensorArg):
+                return Pointer(Argument(arg.name, arg.position, arg.dtype, *places[arg.position]))
+            return arg
+
+        args, kwargs = tuple(map(given, self.args)), {key: given(arg) for key, arg in self.kwargs.items()}
+
+        def run(port: Port) -> None:
+            self.function(*args, **kwargs, **{self.tl_name: TileLanguage(port, self.name, self.grid, values, written)})
+
+        return run
+
+
+class TileKernel:
+    """`kernel[grid](*args)` launches it. Tensors arrive as pointers, and `tl` comes last."""
+
+    def __init__(self, function: Callable[..., object], name: str) -> None:
+        self.function, self.name = function, name
+        self._signature = inspect.signature(function)
+        last = next(reversed(self._signature.parameters.values()), None)
+        if last is None or last.kind not in (last.POSITIONAL_OR_KEYWORD, last.KEYWORD_ONLY):
+            raise TypeError(f"kernel {name} needs `tl` as its last parameter")
+        if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
+            raise TypeError(f"kernel {name} must be a plain function, with no yield or async")
+        self._tl_name = last.name
+        functools.update_wrapper(self, function)  # type: ignore[arg-type]
+
+    def __repr__(self) -> str:
+        return f"<kprof kernel {self.name}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Inside another kernel, with its `tl`, it is a plain function."""
+        if not any(isinstance(arg, TileLanguage) for arg in (*args, *kwargs.values())):
+            raise TypeError(f"a kernel is launched with a grid: {self.name}[programs](...)")
+        return self.function(*args, **kwargs)
+
+    def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., None]:
+        def launch(*args: Any, **kwargs: Any) -> None:
+            batch = Batch()
+            self.add_to(batch, grid, args, kwargs)
+            batch.submit(None)
+
+        return launch
+
+    def commands(
+        self, *args: Any, grid: Any = 1, program: int = 0, dispatch_cycles: int = 0, **kwargs: Any
+    ) -> list[Command]:
+        """The commands of one program, from a run with no simulator and no values."""
+        call, uses = self._bind(grid, args, kwargs)
+        listing = Listing(program, dispatch_cycles)
+        call.body([((at + 1) << 40, use.tensor.nbytes, None) for at, use in enumerate(uses)], False, lambda _: None)(
+            listing
+        )
+        return listing.commands
+
+    def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        call, uses = self._bind(grid, args, kwargs)
+        batch.launch(lambda _: call, uses)
+
+    def _bind(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, list[Use]]:
+        shape = as_shape(grid)
+        if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > MAX_PROGRAMS:
+            raise ValueError(f"a grid is one to three sizes, with 0 to {MAX_PROGRAMS:,} programs in all, not {grid!r}")
+        try:
+            self._signature.bind(*args, **kwargs, **{self._tl_name: None})
+        except TypeError as error:
+            raise TypeError(f"kernel {self.name}{self._signature}: {error}; kprof passes {self._tl_name}") from None
+        names = [p.name for p in self._signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        uses: list[Use] = []
+
+        def stand_in(name: str, arg: Any) -> Any:
+            if isinstance(arg, np.ndarray):
+                raise TypeError(f"kernel {self.name}: {name} is a NumPy array; pass Tensor({name})")
+            if not isinstance(arg, TensorBase):
+                return copy.copy(arg) if isinstance(arg, list | dict | set) else arg
+            uses.append(Use(arg, name, reads=True, writes=True))
+            return _TensorArg(name, len(uses) - 1, arg.dtype)
+
+        args = tuple(stand_in(names[at] if at < len(names) else f"arg{at}", arg) for at, arg in enumerate(args))
+        kwargs = {name: stand_in(name, arg) for name, arg in kwargs.items()}
+        function = as_of_now(self.function) if isinstance(self.function, FunctionType) else self.function
+        return _Call(self.name, function, shape, args, kwargs, self._tl_name), uses
+
+
+kernels: Registry[TileKernel] = Registry()
+
+
+@overload
+def kernel(function: Callable[..., object], /) -> TileKernel: ...
+@overload
+def kernel(*, name: str) -> Callable[[Callable[..., object]], TileKernel]: ...
+def kernel(function: Callable[..., object] | None = None, /, *, name: str | None = None) -> Any:
+    """Make a function a tile kernel, and register it in `kprof.kernels` under its name or `name`."""
+
+    def decorate(function: Callable[..., object]) -> TileKernel:
+        function = function.function if isinstance(function, TileKernel) else function
+        made = TileKernel(function, name or function.__name__)
+        earlier = kernels[made.name].function if made.name in kernels else function
+        # The same definition may run again, in a loop or a notebook; and a name inside a function is its own.
+        origins = [(f.__module__, f.__qualname__) for f in (earlier, function)]
+        is_local = name is None and any("<locals>" in qualname for _, qualname in origins)
+        kernels.register(made.name, made, replace=origins[0] == origins[1] or is_local)
+        return made
+
+    return decorate if function is None else decorate(function)

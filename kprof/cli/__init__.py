@@ -1,0 +1,17 @@
+"""The `kprof` command. Each subcommand imports what it needs as it runs, so that `--help` is quick."""
+
+import click
+
+import kprof
+from kprof.cli import devices, inspect, run
+from kprof.cli.errors import Commands
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(kprof.__version__, prog_name="kprof")
+def main() -> None:
+    """Run a model on a simulated accelerator, and step through what it did. Try `kprof demo`."""
+
+
+for command in (run.run, run.demo, inspect.view, inspect.report, inspect.state, inspect.export, devices.devices):
+    main.add_command(command)

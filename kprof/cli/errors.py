@@ -1,0 +1,31 @@
+"""How a user's mistake leaves the command line: as a message and status 2, never as a traceback."""
+
+import sys
+from typing import Any
+
+import click
+
+from kprof.engine.core.errors import DeviceError
+from kprof.trace.errors import TraceError
+from kprof.trace.text import printable
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if hasattr(stream, "reconfigure"):  # a terminal or a CI log that has no µ must not end the run
+                stream.reconfigure(errors="replace")
+        try:
+            return super().invoke(ctx)
+        except (DeviceError, TraceError) as error:
+            raise BadInput(str(error)) from None

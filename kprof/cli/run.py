@@ -1,0 +1,146 @@
+"""`kprof run` and `kprof demo`."""
+
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kprof.cli.errors import BadInput
+from kprof.session.request import Request
+
+DEMOS = ("transformer", "attention", "pipeline")
+
+_OPTIONS = [
+    click.option("--headless", is_flag=True, help="No TUI: print a summary. Implied when output is not a terminal."),
+    click.option("-o", "--output", metavar="FILE", help="The trace.  [default: <script's stem>.kprof]"),
+    click.option("--device", default="npu", metavar="NAME|FILE", show_default=True, help="See `kprof devices`."),
+    click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override one field of the device."),
+    click.option("--no-values", is_flag=True, help="Timing and placement only."),
+    click.option("--tile-values", is_flag=True, help="Compute generated kernels tile by tile."),
+    click.option("--perfetto", metavar="FILE", help="Also export: .pftrace, .pftrace.gz or .json."),
+    click.argument("script_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- SCRIPT_ARGS]"),
+]
+
+
+def _run_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("target")
+@_run_options
+def run(target: str, **options: Any) -> None:
+    """Run a Python script, record it, and open the debugger."""
+    sys.exit(_run(target, **options))
+
+
+@click.command()
+@click.argument("name", type=click.Choice(DEMOS), default=DEMOS[0], metavar="[NAME]")
+@_run_options
+def demo(name: str, **options: Any) -> None:
+    """Run a bundled example; none needs a network.
+
+    \b
+    transformer  a small transformer on kprof.Tensor (the default)
+    attention    attention as a tile kernel
+    pipeline     copy and compute queues that overlap
+    """
+    sys.exit(_run(str(Path(__file__).parent.parent / "demos" / f"{name}.py"), **options))
+
+
+def _run(
+    script: str,
+    headless: bool,
+    output: str | None,
+    device: str,
+    settings: tuple[str, ...],
+    no_values: bool,
+    tile_values: bool,
+    perfetto: str | None,
+    script_args: tuple[str, ...],
+) -> int:
+    from kprof.session.parent import Script
+
+    if no_values and tile_values:
+        raise BadInput("--tile-values computes values, so it cannot go with --no-values")
+    headless = headless or not (sys.stdout.isatty() and sys.stdin.isatty())
+    request = Request(
+        script=script,
+        args=list(script_args),
+        output=output or f"{Path(script).stem}.kprof",
+        device=device,
+        overrides=dict(map(_setting, settings)),
+        values="none" if no_values else "tiles" if tile_values else "whole",
+        progress=headless and sys.stderr.isatty(),
+    )
+    _check_files(request, perfetto)
+    with Script(request, detached=not headless) as running:
+        status: int | None
+        if headless:
+            status = running.wait()
+        else:
+            from kprof.tui.app import run_app
+
+            run_app(Path(request.output), running.poll)
+            status = running.poll()
+            running.stop()
+            running.replay_output()
+    return _conclude(Path(request.output), status, perfetto)
+
+
+def _setting(setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise BadInput(f"--set takes KEY=VALUE, as in pe.scratchpad=512KiB, not {setting!r}")
+    return key.strip(), value.strip()
+
+
+def _check_files(request: Request, perfetto: str | None) -> None:
+    """Refuse what can be known to be wrong before an earlier trace is replaced."""
+    script = Path(request.script)
+    if script.is_dir():
+        raise BadInput(f"{script} is a folder; give a Python script")
+    if not script.is_file():
+        raise BadInput(f"there is no script {script}")
+    if not os.access(script, os.R_OK):
+        raise BadInput(f"cannot read {script}: permission denied")
+    if script.suffix == ".kprof":
+        raise BadInput(f"{script} is a trace; open it with `kprof view {shlex.quote(str(script))}`")
+    if script.suffix not in (".py", ""):
+        raise BadInput(f"cannot run {script}: kprof runs Python scripts (.py)")
+    taken = {script.resolve(): "the script"}
+    if os.path.isfile(request.device):
+        taken[Path(request.device).resolve()] = "the device file"
+    for path, role in ((request.output, "the trace"), (perfetto, "the export")):
+        if path is not None and (other := taken.setdefault(Path(path).resolve(), role)) != role:
+            raise BadInput(f"{path} cannot be both {other} and {role}")
+    if perfetto is not None:
+        from kprof.trace.export import check_target
+
+        check_target(Path(perfetto))
+
+
+def _conclude(path: Path, status: int | None, perfetto: str | None) -> int:
+    """Print the summary. `status` is the script's, or `None` if the user quit while it ran."""
+    from kprof.trace.reader import Trace
+    from kprof.trace.summary import summary
+
+    if status is not None and status < 0:
+        click.echo(f"kprof: the script was killed by a signal: {signal.strsignal(-status)}", err=True)
+    with Trace(path) as trace:
+        click.echo(f"kprof: {summary(trace)}")
+        click.echo(f"  trace    {path}  (kprof view {shlex.quote(str(path))})")
+        if perfetto is not None:
+            from kprof.trace.export import export
+
+            export(trace, Path(perfetto))
+            click.echo(f"  export   {perfetto}  (open it at ui.perfetto.dev)")
+        failed = status is not None and (status != 0 or not trace.complete)
+        return int(failed or any(finding.severity == "error" for finding in trace.findings))

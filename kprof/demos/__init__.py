@@ -1,0 +1,1 @@
+"""The scripts that `kprof demo` runs."""

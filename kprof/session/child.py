@@ -1,0 +1,92 @@
+"""The process that runs a user's script, so that its crash or its endless loop cannot take the terminal."""
+
+import builtins
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import types
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+
+from kprof.engine.core.errors import DeviceError
+from kprof.engine.sim.device import load_device
+from kprof.session.capture import Run
+from kprof.session.console import Console
+from kprof.session.request import READY, Request
+from kprof.session.tracebacks import format_error
+from kprof.trace.errors import TraceError
+
+_GRACE_SECONDS = 3.0
+
+
+def main() -> int:
+    control, request = socket.socket(fileno=int(sys.argv[1])), Request.decode(sys.argv[2])
+    control.set_inheritable(False)
+    try:
+        run = Run(Path(request.output), load_device(request.device, request.overrides), request.values, request.script)
+    except (DeviceError, TraceError) as error:
+        control.sendall(f"{error}\n".encode(errors="replace"))
+        return 2
+    console = Console(run.writer, request.progress)
+    try:
+        with run.recording():
+            _interrupt_on_signals()
+            control.sendall(f"{READY}\n".encode())
+            threading.Thread(target=_end_with_parent, args=(control,), name="kprof-control", daemon=True).start()
+            _run_script(request)
+    except SystemExit as leaving:
+        if leaving.code is not None and not isinstance(leaving.code, int):
+            print(leaving.code, file=sys.stderr)
+        return 1 if leaving.code else 0
+    except BaseException as error:
+        sys.stdout.flush()
+        sys.stderr.write(format_error(error))
+        return 1
+    finally:
+        console.close()
+    return 0
+
+
+def _run_script(request: Request) -> None:
+    """As `python script.py` would. The module stays alive, so that the end of the run sees its tensors."""
+    path = os.path.abspath(request.script)
+    module = types.ModuleType("__main__")
+    vars(module).update(
+        __file__=path, __builtins__=builtins, __cached__=None, __loader__=SourceFileLoader("__main__", path)
+    )
+    sys.modules["__main__"] = module
+    sys.argv[:] = [request.script, *request.args]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    # Python would wait for these too, and would first tell idle thread pools to end.
+    for thread in threading.enumerate():
+        pooled = thread.name.startswith("ThreadPoolExecutor") or type(thread).__module__.startswith("concurrent.")
+        if not (thread.daemon or pooled or thread is threading.current_thread()):
+            thread.join()
+
+
+def _interrupt_on_signals() -> None:
+    """Ctrl+C reaches this process twice, from the terminal and through its parent. Once is enough."""
+    last = -_GRACE_SECONDS
+
+    def interrupt(*_: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > 1:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+
+
+def _end_with_parent(control: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        while control.recv(1024):
+            pass
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_GRACE_SECONDS)
+    os._exit(1)

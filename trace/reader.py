@@ -1,0 +1,273 @@
+"""Reading a trace, finished or still growing. Every view and export goes through `Trace`."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from kprof.trace import schema, spans, totals
+from kprof.trace.errors import TraceError
+
+Row = TypeVar("Row", bound=tuple[Any, ...])
+
+
+class Location(NamedTuple):
+    """A line of the user's source."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+
+class Trace:
+    """A recorded run. Queries always see the latest commit; `refresh` brings the run's facts up to date."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._db = _connect(self.path)
+        self._version = -1
+        self._meta: dict[str, Any] = {}
+        self._locations: dict[int, Location] = {}
+        self._chunk = lru_cache(maxsize=32)(self._read_chunk)
+        try:
+            self.refresh()
+        except TraceError:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<kprof trace {self.path}: {self.target} on {self.device}, {self.status}>"
+
+    def close(self) -> None:
+        self._db.close()
+
+    def refresh(self) -> bool:
+        """Look for new commits, and say whether there were any."""
+        version = self.scalar("PRAGMA data_version")
+        if version == self._version:
+            return False
+        self._version = version
+        try:
+            self._meta = {row.key: json.loads(row.value) for row in self.rows(schema.Meta)}
+        except (TypeError, ValueError) as error:
+            raise TraceError(f"{self.path} is damaged: {error}") from None
+        return True
+
+    # The run as a whole
+
+    @property
+    def target(self) -> str:
+        """The script that was run."""
+        return str(self._meta.get("target", ""))
+
+    @property
+    def device(self) -> str:
+        return str(self._meta.get("device", ""))
+
+    @property
+    def topology(self) -> tuple[int, int, int]:
+        """Chips, cubes in a chip, and PEs in a cube. PEs are numbered through the whole machine."""
+        chips, cubes, pes = self._meta.get("topology", (1, 1, 1))
+        return chips, cubes, pes
+
+    @property
+    def clock(self) -> str:
+        return str(self._meta.get("clock", "simulated"))
+
+    @property
+    def values(self) -> str:
+        """How values were computed: `whole`, `tiles` or `none`."""
+        return str(self._meta.get("values", "whole"))
+
+    @property
+    def status(self) -> str:
+        """`complete`, `failed`, `interrupted`, or `running`, which a killed run's trace also says."""
+        return str(self._meta.get("status", "running"))
+
+    @property
+    def complete(self) -> bool:
+        return self.status == "complete"
+
+    @property
+    def error(self) -> str:
+        """The traceback that ended the script, if one did."""
+        return str(self._meta.get("error", ""))
+
+    @property
+    def time_ps(self) -> int:
+        return int(self._meta.get("time_ps", 0))
+
+    @property
+    def time_ns(self) -> float:
+        """The whole run."""
+        return self.time_ps / 1000
+
+    @property
+    def setup_ns(self) -> float:
+        """The part of the run in which only first uploads and initialisation ran."""
+        return totals.setup_ps(self) / 1000
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most bytes of buffers that were live at once."""
+        return totals.peak_bytes(self)
+
+    @property
+    def kernel_count(self) -> int:
+        return int(self.scalar("SELECT coalesce(max(id), 0) FROM launches"))
+
+    @property
+    def kernels(self) -> list[schema.Launch]:
+        return self.rows(schema.Launch)
+
+    @property
+    def copies(self) -> list[schema.Copy]:
+        return self.rows(schema.Copy)
+
+    @property
+    def findings(self) -> list[schema.Finding]:
+        return self.rows(schema.Finding)
+
+    def kernel(self, number: int) -> schema.Launch:
+        """The launch with this number, counting from 1."""
+        count = self.kernel_count
+        if not 1 <= number <= count:
+            have = f"kernels 1 to {count}" if count else "no kernels"
+            raise IndexError(f"there is no kernel {number}: {self.path} has {have}")
+        return self.row(schema.Launch, number)
+
+    # Rows
+
+    def select(self, sql: str, *params: object) -> list[Any]:
+        try:
+            return self._db.execute(sql, params).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise TraceError(f"cannot read {self.path}: {error}") from None
+
+    def scalar(self, sql: str, *params: object) -> Any:
+        """The first column of the first row, or `None`."""
+        found = self.select(sql, *params)
+        return found[0][0] if found else None
+
+    def rows(self, kind: type[Row], clause: str = "ORDER BY 1", *params: object) -> list[Row]:
+        """Rows of the table of a class from `schema`; `clause` is the SQL after the table's name."""
+        columns = ", ".join(f"`{name}`" for name in kind._fields)  # type: ignore[attr-defined]
+        found = self.select(f"SELECT {columns} FROM {schema.TABLES[kind]} {clause}", *params)
+        return [kind(*row) for row in found]
+
+    def row(self, kind: type[Row], id: int) -> Row:
+        found = self.rows(kind, "WHERE id = ?", id)
+        if not found:
+            raise TraceError(f"{self.path} is damaged: {schema.TABLES[kind]} has no row {id}")
+        return found[0]
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Make the queries inside see one commit. A writer has to wait meanwhile, so keep it short."""
+        if self._db.in_transaction:
+            yield
+            return
+        self.select("BEGIN")
+        try:
+            yield
+        finally:
+            self._db.rollback()
+
+    # Sources
+
+    def location(self, source_id: int | None) -> Location | None:
+        if not source_id:
+            return None
+        if source_id not in self._locations:
+            source = self.row(schema.Source, source_id)
+            path = self.scalar("SELECT path FROM files WHERE id = ?", source.file_id)
+            self._locations[source_id] = Location(str(path), source.line)
+        return self._locations[source_id]
+
+    def finding_locations(self, finding: schema.Finding) -> list[Location]:
+        return [where for id in json.loads(finding.source_ids) if (where := self.location(id))]
+
+    def file_text(self, path: str) -> str:
+        """A source file as it was when the script ran; empty if it had no file."""
+        return str(self.scalar("SELECT text FROM files WHERE path = ?", path) or "")
+
+    # PE detail
+
+    def chunk_index(self, launch: schema.Launch, stream: str) -> list[tuple[int, int, int, int]]:
+        """The id, absolute first start, absolute last end and row count of each chunk of a stream."""
+        sql = "SELECT id, start_ps + ?1, end_ps + ?1, count FROM chunks WHERE detail_id = ?2 AND stream = ?3"
+        return self.select(sql + " ORDER BY id", launch.start_ps, launch.detail_id, stream)
+
+    def chunk(self, launch: schema.Launch, chunk_id: int) -> spans.Spans:
+        """A chunk's rows as they happened in this launch: absolute times, and every row with its line."""
+        rows = self._chunk(chunk_id).copy()
+        rows["start_ps"] += launch.start_ps
+        rows["end_ps"] += launch.start_ps
+        rows["source_id"][rows["source_id"] == 0] = launch.source_id or 0
+        return rows
+
+    def detail(self, launch: schema.Launch, stream: str = "spans", at_ps: int | None = None) -> spans.Spans:
+        """A launch's `spans` or `programs`: all of them, or those of the chunks that reach `at_ps`."""
+        parts = [
+            self.chunk(launch, id)
+            for id, start_ps, end_ps, _ in self.chunk_index(launch, stream)
+            if at_ps is None or start_ps <= at_ps <= end_ps
+        ]
+        return np.concatenate(parts) if parts else np.empty(0, spans.DTYPE)
+
+    def _read_chunk(self, chunk_id: int) -> spans.Spans:
+        chunk = self.row(schema.Chunk, chunk_id)
+        try:
+            return spans.decode(chunk.data, chunk.count)
+        except TraceError as error:
+            raise TraceError(f"{self.path} is damaged: {error}") from None
+
+
+def open_trace(path: str | os.PathLike[str]) -> Trace:
+    """Open a `.kprof` file, finished or still growing. This never runs code from it."""
+    return Trace(path)
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    if path.is_dir():
+        raise TraceError(f"{path} is a folder, not a trace")
+    if not path.is_file():
+        raise TraceError(f"there is no file {path}; `kprof run` makes a trace")
+    try:
+        # Not mode=ro: after a killed run SQLite may have to roll a journal back. It falls back to reading
+        # by itself where the file is read-only.
+        db = sqlite3.connect(
+            f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None, check_same_thread=False
+        )
+    except sqlite3.Error as error:
+        raise TraceError(f"cannot open {path}: {error}") from None
+    try:
+        db.execute("PRAGMA query_only = ON")
+        db.execute("PRAGMA trusted_schema = OFF")
+        (application,) = db.execute("PRAGMA application_id").fetchone()
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+    except sqlite3.Error as error:
+        problem = f"is not a kprof trace, or is damaged ({error})"
+    else:
+        if application != schema.APPLICATION_ID:
+            problem = "is not a kprof trace; `kprof run` makes one"
+        elif version > schema.FORMAT_VERSION:
+            problem = f"has format {version}, and this kprof reads up to {schema.FORMAT_VERSION}; upgrade it"
+        else:
+            return db
+    db.close()
+    raise TraceError(f"{path} {problem}")

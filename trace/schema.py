@@ -1,0 +1,289 @@
+"""The tables of a `.kprof` file, one row class for each.
+
+Times are integer picoseconds from the start of the run. An interval holds its start and not its end, and
+an end of `None` means that it had not ended when the trace was written. Ids count from 1.
+"""
+
+from typing import Any, NamedTuple, get_args, get_type_hints
+
+APPLICATION_ID = 0x6B707266  # "kprf"
+FORMAT_VERSION = 1
+
+
+class Meta(NamedTuple):
+    """One fact about the run, as JSON."""
+
+    key: str
+    value: str
+
+
+class File(NamedTuple):
+    """A source file that the trace points to, embedded whole."""
+
+    id: int
+    path: str
+    text: str
+
+
+class Source(NamedTuple):
+    id: int
+    file_id: int
+    line: int
+
+
+class Name(NamedTuple):
+    """A string that the `op` column of a chunk refers to."""
+
+    id: int
+    text: str
+
+
+class Region(NamedTuple):
+    """One entry into `kprof.region`. Entering the same name twice makes two rows."""
+
+    id: int
+    parent_id: int | None
+    name: str
+    path: str
+
+
+class Queue(NamedTuple):
+    id: int
+    name: str
+    kind: str  # compute, copy
+    timeline_id: int  # the signal that counts this queue's finished launches and copies
+    created_ps: int
+
+
+class Signal(NamedTuple):
+    id: int
+    name: str
+    initial: int
+    created_ps: int
+
+
+class SignalChange(NamedTuple):
+    id: int
+    signal_id: int
+    value: int
+    time_ps: int
+    command_id: int | None  # None when the host set it
+
+
+class Command(NamedTuple):
+    """A queue command. A wait names the signal and value it wants; the others, what they set as they end."""
+
+    id: int
+    queue_id: int
+    kind: str  # wait, launch, copy, signal, timestamp, barrier, call
+    name: str
+    submit_ps: int
+    start_ps: int | None
+    end_ps: int | None
+    signal_id: int | None
+    value: int | None
+    released_by: int | None  # the signal change that ended a wait which had to block
+    source_id: int | None
+
+
+class HostSpan(NamedTuple):
+    """The host submitting or waiting. Python itself takes no simulated time."""
+
+    id: int
+    kind: str  # submit, wait
+    name: str
+    start_ps: int
+    end_ps: int | None
+    released_by: int | None
+    source_id: int | None
+
+
+class Compiled(NamedTuple):
+    """A kernel program, compiled once however often it is launched."""
+
+    id: int
+    stamp: str
+    name: str
+    ir: str
+
+
+class Launch(NamedTuple):
+    """A kernel on the PEs. Ids follow the order in which launches began, and are the numbers users see."""
+
+    id: int
+    command_id: int
+    name: str
+    region: str
+    region_id: int | None
+    source_id: int | None
+    compiled_id: int | None  # None for a tile kernel
+    detail_id: int  # its chunks; repeats of a launch share them
+    start_ps: int
+    end_ps: int | None
+    programs: int
+    tiling: str = ""
+    flops: int = 0
+    bytes: int = 0
+    bound: str = ""  # compute, memory, link, launch
+    dma_bytes: int = 0
+    link_bytes: int = 0
+    gemm_ps: int = 0  # busy time of each kind of engine, summed over the PEs
+    vector_ps: int = 0
+    dma_ps: int = 0
+    setup: int = 0  # it only initialises memory
+    estimated: int = 0  # some addresses depend on data, and were costed as scattered
+    failed: int = 0
+
+    @property
+    def duration_ps(self) -> int:
+        """Launch cost included; 0 while it has not ended."""
+        return 0 if self.end_ps is None else self.end_ps - self.start_ps
+
+    @property
+    def middle_ps(self) -> int:
+        """The instant that stands for this kernel in `kprof state` and in the TUI."""
+        return self.start_ps + self.duration_ps // 2
+
+    @property
+    def start_ns(self) -> float:
+        return self.start_ps / 1000
+
+    @property
+    def duration_ns(self) -> float:
+        return self.duration_ps / 1000
+
+
+class Copy(NamedTuple):
+    id: int
+    command_id: int
+    name: str
+    direction: str  # upload, download, device
+    bytes: int
+    link_bytes: int
+    region: str
+    source_id: int | None
+    start_ps: int
+    end_ps: int | None
+    setup: int  # a tensor's first upload
+
+
+class Arena(NamedTuple):
+    """An address space that buffers lie in: a memory of the device, or a planned block inside one."""
+
+    id: int
+    name: str
+    kind: str  # memory, compute, copy
+    size_bytes: int
+    lower_bound_bytes: int | None  # planned arenas: the most bytes live at once
+    no_reuse_bytes: int | None  # planned arenas: the size with no reuse
+    start_ps: int
+    end_ps: int | None
+
+
+class Buffer(NamedTuple):
+    """A storage. A pinned one lives from allocation to free, a temporary from its first use to its last."""
+
+    id: int
+    name: str
+    arena_id: int
+    offset: int
+    size_bytes: int
+    address: int  # virtual
+    dtype: str
+    shape: str  # a JSON list
+    pinned: int
+    source_id: int | None
+    start_ps: int
+    end_ps: int | None
+
+
+class Access(NamedTuple):
+    """A buffer that a launch or a copy was given. `position` is what a chunk's `arg` column refers to."""
+
+    id: int
+    command_id: int
+    position: int
+    buffer_id: int
+    reads: int
+    writes: int
+
+
+class Chunk(NamedTuple):
+    """Compressed columns of a launch's detail; see `spans`. Times are relative to the launch's start."""
+
+    id: int
+    detail_id: int
+    stream: str  # spans, programs
+    start_ps: int
+    end_ps: int
+    count: int
+    data: bytes
+
+
+class Finding(NamedTuple):
+    id: int
+    kind: str
+    severity: str  # error, warning
+    message: str
+    time_ps: int
+    launch_id: int | None
+    source_ids: str  # a JSON list
+
+
+class Output(NamedTuple):
+    """Text that the script printed."""
+
+    id: int
+    stream: str  # stdout, stderr
+    text: str
+    time_ps: int
+
+
+TABLES: dict[type[Any], str] = {
+    Meta: "meta",
+    File: "files",
+    Source: "sources",
+    Name: "names",
+    Region: "regions",
+    Queue: "queues",
+    Signal: "signals",
+    SignalChange: "signal_changes",
+    Command: "commands",
+    HostSpan: "host_spans",
+    Compiled: "compiled",
+    Launch: "launches",
+    Copy: "copies",
+    Arena: "arenas",
+    Buffer: "buffers",
+    Access: "accesses",
+    Chunk: "chunks",
+    Finding: "findings",
+    Output: "output",
+}
+
+# What finding the state at an instant, and the next instant, needs in order not to scan.
+_INDEXES = {
+    "commands": ["queue_id, start_ps", "queue_id, submit_ps", "start_ps", "end_ps"],
+    "signal_changes": ["signal_id, time_ps", "time_ps"],
+    "host_spans": ["start_ps", "end_ps"],
+    "launches": ["start_ps", "command_id"],
+    "copies": ["command_id"],
+    "buffers": ["start_ps", "end_ps"],
+    "accesses": ["command_id"],
+    "chunks": ["detail_id, stream"],
+}
+_SQL_TYPES = {int: "INTEGER", str: "TEXT", bytes: "BLOB"}
+
+
+def definition() -> str:
+    """The SQL that makes an empty trace."""
+    statements = [f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT_VERSION}"]
+    for row, table in TABLES.items():
+        columns = [
+            f'"{name}" {_SQL_TYPES[(get_args(hint) or [hint])[0]]}' for name, hint in get_type_hints(row).items()
+        ]
+        columns[0] += " PRIMARY KEY"
+        statements.append(f"CREATE TABLE {table} ({', '.join(columns)})")
+        for number, key in enumerate(_INDEXES.get(table, ())):
+            statements.append(f"CREATE INDEX {table}_{number} ON {table} ({key})")
+    return "BEGIN;\n" + ";\n".join(statements) + ";\nCOMMIT;"

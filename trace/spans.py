@@ -1,0 +1,104 @@
+"""The bulk of a trace: what the PEs did, as compressed columns.
+
+A launch's detail has two streams with the same columns. `spans` holds PE commands and the waits of
+greenlets; `programs` holds one row for each program's life. Times are relative to the launch's start and
+addresses to its arguments, so that repeats of a launch share one detail.
+"""
+
+import struct
+from enum import IntEnum
+
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+from kprof.trace.errors import TraceError
+
+
+class Kind(IntEnum):
+    """What a row is. The values are stored in traces, so they never change."""
+
+    CPU = 1
+    READ = 2
+    WRITE = 3
+    GEMM = 4
+    MATH = 5
+    COMPOSITE = 6
+    WAIT_READ = 16
+    WAIT_WRITE = 17
+    WAIT_GEMM = 18
+    WAIT_MATH = 19
+    WAIT_COMPOSITE = 20
+    WAIT_SCRATCHPAD = 21
+    WAIT_LOCK = 22
+    DONE = 32
+    FAILED = 33
+    CANCELLED = 34  # stopped because another program failed or the run ended
+
+
+#: The engine that carries out each kind of command.
+ENGINES = {
+    Kind.CPU: "cpu",
+    Kind.READ: "dma",
+    Kind.WRITE: "dma",
+    Kind.GEMM: "gemm",
+    Kind.MATH: "vector",
+    Kind.COMPOSITE: "scheduler",
+}
+
+#: What a greenlet waits for in each kind of wait.
+WAITS = {
+    Kind.WAIT_READ: "DMA read",
+    Kind.WAIT_WRITE: "DMA write",
+    Kind.WAIT_GEMM: "GEMM",
+    Kind.WAIT_MATH: "math",
+    Kind.WAIT_COMPOSITE: "composite",
+    Kind.WAIT_SCRATCHPAD: "scratchpad space",
+    Kind.WAIT_LOCK: "lock",
+}
+
+COLUMNS = (
+    "kind",
+    "pe",
+    "program",
+    "start_ps",
+    "end_ps",
+    "source_id",  # 0: the launch's own line
+    "op",  # a row of `names`, or 0: a math command's op, a lock's name
+    "arg",  # the position of the argument that a DMA (or a wait for one) touches, or -1
+    "offset",  # DMA: bytes from that argument's start, the address if arg is -1, or -1 if it is scattered
+    "bytes",
+    "m",  # GEMM: m (times the batch), k and n. Math: m elements, and k a reduction's axis or -1
+    "k",
+    "n",
+)
+ROW = struct.Struct(f"<{len(COLUMNS)}q")
+DTYPE = np.dtype([(name, "<i8") for name in COLUMNS])
+CHUNK_ROWS = 16_384
+_MAX_ROWS = 16 * CHUNK_ROWS  # a damaged count must not make a reader allocate without bound
+_START, _END = COLUMNS.index("start_ps"), COLUMNS.index("end_ps")
+
+Spans = NDArray[np.void]
+
+
+def encode(packed: bytes | bytearray) -> tuple[int, int, int, bytes]:
+    """Turn rows packed with `ROW` into a chunk's first start, last end, count and data."""
+    columns = np.frombuffer(packed, "<i8").reshape(-1, len(COLUMNS)).T.copy()
+    first, last = int(columns[_START].min()), int(columns[_END].max())
+    columns[_END] -= columns[_START]
+    columns[_START, 1:] = np.diff(columns[_START])
+    return first, last, columns.shape[1], zstandard.compress(columns.tobytes(), 1)
+
+
+def decode(data: bytes, count: int) -> Spans:
+    """The rows of a chunk, as a structured array with the fields of `COLUMNS`."""
+    try:
+        if not 0 < count <= _MAX_ROWS or zstandard.frame_content_size(data) != count * ROW.size:
+            raise TraceError("a chunk of PE commands has the wrong size")
+        raw = zstandard.decompress(data)
+    except zstandard.ZstdError as error:
+        raise TraceError(f"a chunk of PE commands is damaged ({error})") from None
+    rows = np.frombuffer(raw, "<i8").reshape(len(COLUMNS), count).T.copy().view(DTYPE).reshape(count)
+    rows["start_ps"] = np.cumsum(rows["start_ps"])
+    rows["end_ps"] += rows["start_ps"]
+    return rows

@@ -1,0 +1,56 @@
+"""The few lines that end a headless run, and begin a report."""
+
+import os
+
+from kprof.trace import text, totals
+from kprof.trace.reader import Trace
+
+_TOP_KERNELS = 3
+_ENDINGS = {
+    "running": "incomplete: the run was killed, or is still going",
+    "failed": "incomplete: the script failed",
+    "interrupted": "incomplete: the run was interrupted",
+}
+
+
+def headline(trace: Trace) -> list[str]:
+    """What ran, for how long and in how much memory."""
+    chips, cubes, pes = trace.topology
+    ending = "" if trace.complete else f", {_ENDINGS.get(trace.status, 'incomplete')}"
+    lines = [f"{os.path.basename(trace.target)} on {trace.device} ({text.counted(chips * cubes * pes, 'PE')}){ending}"]
+    copies = trace.scalar("SELECT count(*) FROM copies")
+    if trace.kernel_count or copies:
+        setup_ps = totals.setup_ps(trace)
+        split = f": {text.duration(trace.time_ps - setup_ps)} of work, {text.duration(setup_ps)} of setup"
+        lines += [
+            f"  time     {text.duration(trace.time_ps)} ({trace.clock}){split if setup_ps else ''}",
+            f"  work     {text.counted(trace.kernel_count, 'kernel')}, {text.counted(copies, 'copy', 'copies')}",
+            f"  memory   {text.size(trace.peak_bytes)} at the peak",
+        ]
+    if trace.complete and not trace.kernel_count:
+        lines.append("  The script launched no kernels. Ops on kprof.Tensor and @kprof.kernel functions launch them.")
+    if trace.values == "none":
+        lines.append("  values   none were computed (--no-values)")
+    return [text.printable(line) for line in lines]
+
+
+def finding_lines(trace: Trace) -> list[str]:
+    lines = []
+    for finding in trace.findings:
+        first, *rest = finding.message.split("\n")
+        lines += [f"  {finding.severity}: {finding.kind}: {first}", *(f"  {line}" for line in rest)]
+    return [text.printable(line) for line in lines]
+
+
+def summary(trace: Trace) -> str:
+    ranked = trace.select(
+        "SELECT name, count(*), sum(end_ps - start_ps) FROM launches WHERE end_ps IS NOT NULL "
+        "GROUP BY name ORDER BY 3 DESC, name"
+    )
+    whole_ps = sum(time_ps for *_, time_ps in ranked) or 1
+    top = [
+        f"  {'' if at else 'slowest':<8} {time_ps / whole_ps:>4.0%}  {text.duration(time_ps):>8}  "
+        f"{text.printable(name)} ×{count:,}"
+        for at, (name, count, time_ps) in enumerate(ranked[:_TOP_KERNELS])
+    ]
+    return "\n".join([*headline(trace), *top, *finding_lines(trace)])

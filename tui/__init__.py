@@ -1,0 +1,1 @@
+"""The Textual debugger: one cursor, and one module for each view."""
