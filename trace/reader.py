@@ -209,7 +209,7 @@ class Trace:
 
     def chunk_index(self, launch: schema.Launch, stream: str) -> list[tuple[int, int, int, int]]:
         """The id, absolute first start, absolute last end and row count of each chunk of a stream."""
-        sql = "SELECT id, start_ps + ?1, end_ps + ?1, count FROM chunks WHERE detail_id = ?2 AND stream = ?3"
+        sql = "SELECT id, start_ps + ?1, end_ps + ?1, `rows` FROM chunks WHERE detail_id = ?2 AND stream = ?3"
         return self.select(sql + " ORDER BY id", launch.start_ps, launch.detail_id, stream)
 
     def chunk(self, launch: schema.Launch, chunk_id: int) -> spans.Spans:
@@ -232,7 +232,7 @@ class Trace:
     def _read_chunk(self, chunk_id: int) -> spans.Spans:
         chunk = self.row(schema.Chunk, chunk_id)
         try:
-            return spans.decode(chunk.data, chunk.count)
+            return spans.decode(chunk.data, chunk.rows)
         except TraceError as error:
             raise TraceError(f"{self.path} is damaged: {error}") from None
 

@@ -216,7 +216,7 @@ class Chunk(NamedTuple):
     stream: str  # spans, programs
     start_ps: int
     end_ps: int
-    count: int
+    rows: int
     data: bytes
 
 

@@ -56,7 +56,10 @@ class _Emitter:
         ]
         params += [Param(atom.name, "size", I64) for atom in self._sizes.values()]
         program = Program(tuple(params), axes, tuple(self._ops), (), kernel_name(nodes), tuple(self._lines))
-        args = (*self._buffers, *(symbolic.value(symbolic.of_atom(atom)) for atom in self._sizes))
+        args: tuple[Node | int, ...] = (
+            *self._buffers,
+            *(symbolic.value(symbolic.of_atom(atom)) for atom in self._sizes),
+        )
         anchor = next((node for node in reversed(nodes) if node.kind in ("matmul", "reduce")), root)
         return Fused(program, args, anchor.site)
 

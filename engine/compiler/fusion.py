@@ -43,14 +43,14 @@ class Group:
 
 def fuse(pending: Sequence[Node], roots: Collection[Node]) -> list[Group]:
     """The kernels for `pending`, which is in order and closed under inputs. `roots` must reach memory."""
-    epilogues = _epilogues(pending)
+    epilogues, statistics = _epilogues(pending), _statistics(pending)
     wanted: dict[Node, tuple[Group, Element] | None] = dict.fromkeys(roots)  # None: it must be in memory
     groups = []
     for node in reversed(pending):
         if node.kind in ("host", "empty") or (node.kind in INLINE and node not in wanted):
             continue
         request = None if node.forced or node.kind == "write" else wanted.get(node)
-        if request and _join(request[0], node, request[1], node in epilogues):
+        if request and _suits(*request, node, epilogues, statistics) and _join(*request, node):
             group = request[0]
         else:
             group = _new_group(node)
@@ -80,21 +80,33 @@ def _new_group(root: Node) -> Group:
     extents = [n for n in shape if n != 1]
     axes = iter(range(len(extents)))
     group = Group(root, extents, tuple(Index() if n == 1 else Index(0, ((next(axes), 1),)) for n in shape))
-    _join(group, root, group.element, is_epilogue=False)
+    _join(group, group.element, root)
     return group
 
 
-def _join(group: Group, node: Node, element: Element, is_epilogue: bool) -> bool:
-    """Add a node to a group, if it can run there."""
-    if len(group.members) >= _MAX_NODES or (is_epilogue and group.inner and not group.contracts):
+def _suits(group: Group, element: Element, node: Node, epilogues: set[Node], statistics: set[Node]) -> bool:
+    """Whether joining a group leaves a node with what it belongs to: its matmul, or its reductions."""
+    if len(group.members) >= _MAX_NODES or (node in epilogues and group.inner and not group.contracts):
         return False
+    for source in node.sources if node.kind == "map" else ():
+        if source.node in statistics and source.view.repeats:
+            spread = [index for index, stride in zip(element, source.view.strides, strict=True) if stride == 0]
+            axes = tuple(sorted(axis for index in spread for axis, _ in index.terms))
+            whole = len(_axes_of(element, node.shape, group.extents) or ()) == len(group.extents)
+            if group.contracts or not whole or group.inner not in ((), axes):
+                return False
+    return True
+
+
+def _join(group: Group, element: Element, node: Node) -> bool:
+    """Add a node to a group, if it can run there."""
     if node.kind in ("reduce", "matmul"):
         used = _axes_of(element, node.shape, group.extents)
         if used is None or group.contracts or (node.kind == "matmul" and group.inner):
             return False
         summed = list(node.sources[0].shape[len(node.shape) :])
         others = tuple(axis for axis in range(len(group.extents)) if axis not in used)
-        if not others:
+        if not others and not group.inner:
             others = tuple(range(len(group.extents), len(group.extents) + len(summed)))
             group.extents += summed
         elif node.kind == "matmul" or group.inner not in ((), others) or [group.extents[a] for a in others] != summed:
@@ -157,6 +169,17 @@ def _epilogues(pending: Sequence[Node]) -> set[Node]:
         if node.kind == "matmul" or (
             node.kind in ("map", "cast")
             and any(s.node in found and len(s.node.readers) == 1 and not s.view.repeats for s in node.sources)
+        ):
+            found.add(node)
+    return found
+
+
+def _statistics(pending: Sequence[Node]) -> set[Node]:
+    """Reductions, and what is computed from them before they are broadcast back."""
+    found: set[Node] = set()
+    for node in pending:
+        if node.kind == "reduce" or (
+            node.kind in ("map", "cast") and any(s.node in found and not s.view.repeats for s in node.sources)
         ):
             found.add(node)
     return found

@@ -52,7 +52,7 @@ def lower(program: Program, chunked: bool) -> tuple[Phase, ...]:
         after: list[int] = []
         in_chunk: set[int] = set()
         for position in reversed(positions):
-            drops = []
+            drops: list[int] = []
             for operand in program.ops[position].operands:
                 seen = in_chunk if varies[operand] else needed
                 if operand not in seen:

@@ -108,10 +108,10 @@ class TileProgram:
             port.use(operand)
         elements = geometry.elements(position, tile)
         if op.guard in self._guards:
-            elements = elements * np.count_nonzero(values[op.guard]) // max(1, values[op.guard].size)
+            elements = elements * int(np.count_nonzero(values[op.guard])) // max(1, values[op.guard].size)
         if elements:
             arg, hbm = self._places[op.param]
-            size_bytes = int(elements) * op.dtype.itemsize
+            size_bytes = elements * op.dtype.itemsize
             run_bytes = min(size_bytes, geometry.run_bytes(position, tile))
             port.transfer(
                 op.kind == "store", slot, hbm, arg, geometry.offset_bytes(position, box), size_bytes, run_bytes

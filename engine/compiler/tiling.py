@@ -105,7 +105,8 @@ class _Search:
 
     def _live_sets(self, phases: tuple[Phase, ...]) -> set[tuple[int, ...]]:
         """The values that are live together, with alike ones named by one op, since only their sizes count."""
-        program, alike, sets = self._geometry.program, {}, set()
+        program, sets = self._geometry.program, set()
+        alike: dict[object, int] = {}
         live: dict[int, int] = {}
         for phase in phases:
             # A chunk's loads are issued while those of the chunk before are still in use.
@@ -114,7 +115,7 @@ class _Search:
             for position, drops in phase.steps:
                 op = program.ops[position]
                 key = (program.spans[position], self._geometry.slot_bytes(position, [1] * len(self._extents)))
-                live[position] = alike.setdefault(key, position)  # type: ignore[var-annotated]
+                live[position] = alike.setdefault(key, position)
                 extra = ahead + (sink if phase.chunked and (position != sink[0] or op.kind == "reduce") else [])
                 sets.add(tuple(sorted([*live.values(), *extra])))
                 for dead in drops:

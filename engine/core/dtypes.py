@@ -1,9 +1,8 @@
 """Element types, and NumPy's rules for combining them."""
 
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,13 +12,16 @@ Array = NDArray[Any]
 class DType:
     """An element type. It equals its name (`"f32"`) and NumPy's type, and NumPy accepts it as a dtype."""
 
-    __slots__ = ("dtype", "itemsize", "kind", "name")
+    def __init__(self, name: str, numpy_name: str, kind: str, itemsize: int) -> None:
+        self.name, self.numpy_name, self.itemsize = name, numpy_name, itemsize
+        self.kind = kind  # f, i, u or b
 
-    def __init__(self, name: str, numpy_type: Any) -> None:
-        self.name = name
-        self.dtype: np.dtype[Any] = np.dtype(numpy_type)
-        self.itemsize = self.dtype.itemsize
-        self.kind = "f" if name == "bf16" else self.dtype.kind  # f, i, u or b
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy's type."""
+        if self.numpy_name == "bfloat16":
+            import ml_dtypes  # noqa: F401 (it teaches NumPy the name, and takes a second that most runs can save)
+        return np.dtype(self.numpy_name)
 
     def __repr__(self) -> str:
         return self.name
@@ -36,18 +38,19 @@ class DType:
         return as_dtype, (self.name,)
 
 
-BOOL = DType("bool", np.bool_)
-F16, BF16 = DType("f16", np.float16), DType("bf16", ml_dtypes.bfloat16)
-F32, F64 = DType("f32", np.float32), DType("f64", np.float64)
-I8, I16, I32, I64 = (DType(f"i{bits}", f"int{bits}") for bits in (8, 16, 32, 64))
-U8, U16, U32, U64 = (DType(f"u{bits}", f"uint{bits}") for bits in (8, 16, 32, 64))
+BOOL = DType("bool", "bool", "b", 1)
+F16, BF16 = DType("f16", "float16", "f", 2), DType("bf16", "bfloat16", "f", 2)
+F32, F64 = DType("f32", "float32", "f", 4), DType("f64", "float64", "f", 8)
+I8, I16, I32, I64 = (DType(f"i{bits}", f"int{bits}", "i", bits // 8) for bits in (8, 16, 32, 64))
+U8, U16, U32, U64 = (DType(f"u{bits}", f"uint{bits}", "u", bits // 8) for bits in (8, 16, 32, 64))
 
 _ALL = (F32, F16, BF16, F64, I8, I16, I32, I64, U8, U16, U32, U64, BOOL)
 _BY_NAME = {dtype.name: dtype for dtype in _ALL}
-_BY_NUMPY = {dtype.dtype: dtype for dtype in _ALL}
+_BY_NUMPY_NAME = {dtype.numpy_name: dtype for dtype in _ALL}
+_PYTHON = {"int": int, "float": float}
 
-#: An operand in type promotion: a dtype, or the type of a Python number, which adapts to the other operand.
-Promotable = DType | type[int] | type[float]
+#: An operand in type promotion: a dtype, or the kind of a Python number, which adapts to the other operand.
+Promotable = DType | Literal["int", "float"]
 
 
 def as_dtype(spec: Any) -> DType:
@@ -57,11 +60,11 @@ def as_dtype(spec: Any) -> DType:
     """
     if isinstance(spec, DType):
         return spec
-    if isinstance(spec, str) and spec in _BY_NAME:
-        return _BY_NAME[spec]
+    if isinstance(spec, str) and (named := _BY_NAME.get(spec) or _BY_NUMPY_NAME.get(spec)):
+        return named
     try:
         if spec is not None:
-            return _BY_NUMPY[np.dtype(spec).newbyteorder("=")]
+            return _BY_NUMPY_NAME[np.dtype(spec).name]
     except (KeyError, TypeError, ValueError):
         pass
     raise TypeError(f"{spec!r} is not a dtype that kprof has; it has {', '.join(_BY_NAME)}")
@@ -73,7 +76,7 @@ def accumulator(dtype: DType) -> DType:
 
 
 def promotable(number: bool | int | float) -> Promotable:
-    return BOOL if isinstance(number, bool) else int if isinstance(number, int) else float
+    return BOOL if isinstance(number, bool) else "int" if isinstance(number, int) else "float"
 
 
 @cache
@@ -81,11 +84,11 @@ def resolve(ufunc: np.ufunc, *operands: Promotable) -> tuple[DType, ...]:
     """The types that NumPy gives a ufunc's inputs and its result. bf16 promotes as f16 does."""
     has_bf16 = any(operand is BF16 for operand in operands)
     stand_in = F32 if any(operand is F16 for operand in operands) else F16
-    types = [(stand_in if t is BF16 else t).dtype if isinstance(t, DType) else t for t in operands]
+    types = [(stand_in if t is BF16 else t).dtype if isinstance(t, DType) else _PYTHON[t] for t in operands]
     try:
         found = [as_dtype(dtype) for dtype in ufunc.resolve_dtypes((*types, None))]
     except TypeError:
-        names = " and ".join(t.name if isinstance(t, DType) else t.__name__ for t in operands)
+        names = " and ".join(map(str, operands))
         raise TypeError(f"{ufunc.__name__} is not defined for {names}; cast with astype()") from None
     return tuple(BF16 if has_bf16 and dtype is F16 else dtype for dtype in found)
 
@@ -93,7 +96,7 @@ def resolve(ufunc: np.ufunc, *operands: Promotable) -> tuple[DType, ...]:
 def promote(*operands: Promotable) -> DType:
     """The type that holds all the operands, as `np.result_type` gives it."""
     result, *rest = sorted(operands, key=lambda operand: not isinstance(operand, DType))
-    dtype = as_dtype(result)
+    dtype = result if isinstance(result, DType) else as_dtype(_PYTHON[result])
     for operand in rest:
         dtype = resolve(np.maximum, dtype, operand)[-1]
     return dtype

@@ -33,14 +33,14 @@ def _function(compute: Callable[[Array], Array]) -> Elementwise:
 
 def _erf(x: Array) -> Array:
     if x.dtype == F64.dtype:
-        return np.asarray(np.vectorize(math.erf, otypes=[np.float64])(x))
+        return np.array(np.vectorize(math.erf, otypes=[np.float64])(x))
     # Abramowitz and Stegun 7.1.26 is within 1.5e-7 everywhere; near zero, where that is large beside the
     # result, the Taylor series takes over.
     wide = x.astype(np.float64)
     square, t = wide * wide, 1 / (1 + 0.3275911 * np.abs(wide))
     tail = np.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0], t)
     series = np.polyval([-1 / 1320, 1 / 216, -1 / 42, 1 / 10, -1 / 3, 1], square) * wide * 2 / math.sqrt(math.pi)
-    return np.where(square < 0.25, series, np.sign(wide) * (1 - tail * np.exp(-square)))
+    return np.asarray(np.where(square < 0.25, series, np.sign(wide) * (1 - tail * np.exp(-square))))
 
 
 ELEMENTWISE: dict[str, Elementwise] = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kprof.engine.core import ops, symbolic
-from kprof.engine.core.dtypes import BOOL, F64, I64, U64, DType, promotable, promote
+from kprof.engine.core.dtypes import BOOL, F64, I64, U64, DType, Promotable, promotable, promote
 from kprof.engine.core.symbolic import Size, Sym
 from kprof.engine.graph.node import Node, Operand
 from kprof.engine.graph.view import Shape, View, broadcast_shapes
@@ -45,7 +45,9 @@ def as_type(x: Operand | Number, dtype: DType) -> Operand:
 def elementwise(op: str, *operands: Operand | Number) -> Operand:
     tensors = [x for x in operands if isinstance(x, Operand)]
     shape = broadcast_shapes(op, (), *(x.shape for x in tensors))
-    given = [x.dtype if isinstance(x, Operand) else int if isinstance(x, Sym) else promotable(x) for x in operands]
+    given: list[Promotable] = [
+        x.dtype if isinstance(x, Operand) else "int" if isinstance(x, Sym) else promotable(x) for x in operands
+    ]
     if op in _COMPARISONS and tensors[0].dtype.kind != "f":
         # NumPy compares with any Python integer, even one that the tensor's type cannot hold.
         given = [_holding(x, tensors[0].dtype) if type(x) is int else t for x, t in zip(operands, given, strict=True)]

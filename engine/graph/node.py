@@ -85,7 +85,7 @@ class Node:
         self.sources, self.data, self.base = sources, data, base
         self.serial = next(_serials)
         self.label, self.site = _composite.get() or (label, here())
-        self.name = base.name if base else ""  # its buffer's, if it has a better one than its kernel's
+        self.name: str = base.name if base else ""  # its buffer's, if it has a better one than its kernel's
         self.held = False  # it is the present version of a storage that a tensor refers to
         self.forced = False  # it must be written to memory, because what it reads is going to change
         self.after: tuple[weakref.ref[Node], ...] = ()

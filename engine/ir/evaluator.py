@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kprof.engine.core import ops, symbolic
-from kprof.engine.core.dtypes import Array
+from kprof.engine.core.dtypes import Array, accumulator
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import describe
 from kprof.engine.ir.program import Index, Op, Program
@@ -55,7 +55,7 @@ class Evaluator:
         op = self._program.ops[position]
         args = [_stretch(values[arg], op.axes, box) for arg in op.args]
         if op.kind == "reduce":
-            return ops.reduce(op.name, args[0], op.axes, ops.accumulator(op.dtype))
+            return ops.reduce(op.name, args[0], op.axes, accumulator(op.dtype))
         return _contract(args[0], args[1], op)
 
     def store(self, position: int, values: Values, box: Box) -> None:
@@ -162,4 +162,4 @@ def _contract(a: Array, b: Array, op: Op) -> Array:
     left, right = matrices(a, rows, depth, columns), matrices(b, depth, columns, rows)
     order = batch + rows + columns + depth
     shape = [1 if axis in depth else (b if axis in columns else a).shape[axis] for axis in order]
-    return ops.matmul(left, right, ops.accumulator(op.dtype)).reshape(shape).transpose(np.argsort(order).tolist())
+    return ops.matmul(left, right, accumulator(op.dtype)).reshape(shape).transpose(np.argsort(order).tolist())

@@ -182,4 +182,4 @@ class Machine(Hardware):
         if execution in self._waiting:
             self._waiting.remove(execution)
         outcome = Outcome(execution.detail.id, time_ps - execution.first_ps, execution.detail.totals(), execution.error)
-        self.env.timeout(time_ps - self.env.now).callbacks.append(lambda _: execution.done.succeed(outcome))
+        self.env.timeout(time_ps - self.env.now, outcome).callbacks.append(execution.done.trigger)

@@ -20,6 +20,7 @@ class Use(NamedTuple):
     name: str
     reads: bool
     writes: bool
+    is_parameter: bool = True  # its name is the user's own, and will do for a buffer that has none
 
 
 Maker = Callable[[Runtime, Site, tuple[commands.Slot, ...]], commands.Command]
@@ -59,9 +60,10 @@ class Batch:
         steps = []
         for make, site, uses in self._entries:
             slots = []
-            for tensor, name, reads, writes in uses:
+            for tensor, name, reads, writes, is_parameter in uses:
                 node = tensor._storage.node
-                node.name = node.name or (name if node.kind in ("host", "empty", "const") else "")
+                if is_parameter and not node.name and node.kind in ("host", "empty", "const"):
+                    node.name = name
                 offset = symbolic.value(tensor._view.offset) * tensor.dtype.itemsize if tensor.nbytes else 0
                 slots.append(commands.Slot(nodes.setdefault(node, len(nodes)), offset, tensor.nbytes, reads, writes))
                 written += [node] * writes

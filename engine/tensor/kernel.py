@@ -82,13 +82,13 @@ class TileKernel:
     def __init__(self, function: Callable[..., object], name: str) -> None:
         self.function, self.name = function, name
         self._signature = inspect.signature(function)
-        last = next(reversed(self._signature.parameters.values()), None)
+        last = next(reversed(list(self._signature.parameters.values())), None)
         if last is None or last.kind not in (last.POSITIONAL_OR_KEYWORD, last.KEYWORD_ONLY):
             raise TypeError(f"kernel {name} needs `tl` as its last parameter")
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
             raise TypeError(f"kernel {name} must be a plain function, with no yield or async")
         self._tl_name = last.name
-        functools.update_wrapper(self, function)  # type: ignore[arg-type]
+        functools.update_wrapper(self, function)
 
     def __repr__(self) -> str:
         return f"<kprof kernel {self.name}>"

@@ -138,7 +138,7 @@ class Queue:
             if all(kinds)
             else commands.HostMemory(np.array(src, order="C") if kinds[0] else dst, must_arrive=kinds[1])
         )
-        uses = [Use(dst, "dst", False, True)] * kinds[0] + [Use(src, "src", True, False)] * kinds[1]
+        uses = [Use(dst, "dst", False, True, False)] * kinds[0] + [Use(src, "src", True, False, False)] * kinds[1]
 
         def make(runtime: Runtime, site: Site, slots: tuple[commands.Slot, ...]) -> commands.Command:
             return commands.Copy(site=site, slots=slots, host=host)

@@ -1,0 +1,74 @@
+import itertools
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import kprof
+
+
+@pytest.fixture
+def capture(tmp_path):
+    """`kprof.capture` to a new file, with keywords for its options and a dict for the device's fields."""
+    numbers = itertools.count()
+
+    def start(overrides=None, **options):
+        return kprof.capture(tmp_path / f"run{next(numbers)}.kprof", overrides=overrides, **options)
+
+    return start
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command in the test's folder."""
+
+    def run(*args, env=None, **options):
+        command = [sys.executable, "-P", "-m", "kprof", *map(str, args)]
+        env = {**os.environ, **(env or {})}
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=120, **options)
+
+    return run
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Writes a script that has NumPy and kprof imported. Its own first line is line 2."""
+
+    def write(body, name="model.py"):
+        path = tmp_path / name
+        path.write_text("import numpy as np, kprof; from kprof import Tensor\n" + textwrap.dedent(body).lstrip("\n"))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def events():
+    """Everything simulated in a trace, in a form that does not show which launches share their detail."""
+
+    def read(trace):
+        tables = ("commands", "signal_changes", "host_spans", "copies", "buffers", "arenas", "accesses")
+        found = {table: trace.select(f"SELECT * FROM {table} ORDER BY id") for table in tables}
+        found["launches"] = [launch._replace(detail_id=0) for launch in trace.kernels]
+        for stream in ("spans", "programs"):
+            found[stream] = [sorted(trace.detail(launch, stream).tolist()) for launch in trace.kernels]
+        return found
+
+    return read
+
+
+@pytest.fixture
+def this_line():
+    """The number of the line that calls it."""
+    return lambda: sys._getframe(1).f_lineno
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Where every tool is installed, as in CI, a test that skips has not done its job."""
+    report = yield
+    if report.skipped and os.environ.get("KPROF_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped while KPROF_NO_SKIPS is set: {report.longrepr}"
+    return report
