@@ -1,0 +1,195 @@
+"""The main screen. It owns the cursor, turns keys into moves, and hands each new frame to what is shown."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+
+from kprof.trace.errors import TraceError
+from kprof.trace.reader import Trace
+from kprof.trace.state import State
+from kprof.tui import cursor as moves
+from kprof.tui.canvas import Canvas
+from kprof.tui.cursor import Cursor, NoSuchPlace, Trail, Unit
+from kprof.tui.dialogs.find import Find
+from kprof.tui.dialogs.help import Help
+from kprof.tui.dialogs.output import Output
+from kprof.tui.dialogs.prompt import Prompt
+from kprof.tui.exporting import export_target, write_export
+from kprof.tui.footer import Footer
+from kprof.tui.frame import Frame, read_frame
+from kprof.tui.header import Header
+from kprof.tui.notice import Notice
+from kprof.tui.panes.pane import KernelChosen
+from kprof.tui.progress import Progress, read_progress
+from kprof.tui.views.step import StepView
+
+ScriptStatus = Callable[[], int | None]
+
+_POLL_SECONDS = 0.25
+
+
+def _key(key: str, action: str, footer: str, purpose: str) -> Binding:
+    # With priority, a key that opens a prompt has opened it before the next key is read.
+    return Binding(key, action, footer, show=bool(footer), tooltip=purpose, priority=True)
+
+
+#: The footer shows those that have a short name, and the palette lists them all.
+KEYS = [
+    _key("n", "step('kernel', 1)", "next", "Next kernel"),
+    _key("p", "step('kernel', -1)", "prev", "Previous kernel"),
+    _key("s", "step('event', 1)", "step", "Step one event forward"),
+    _key("S", "step('event', -1)", "back", "Step one event back"),
+    _key("c", "continue(1)", "continue", "Continue to the next finding, or the end"),
+    _key("C", "continue(-1)", "", "Continue back to the last finding, or the start"),
+    _key("g", "first", "", "First kernel"),
+    _key("G", "last", "", "Last kernel"),
+    _key("slash", "find", "find", "Find a kernel by name or region"),
+    _key("colon", "go_to", "go to", "Go to a kernel or a time"),
+    _key("e", "export", "export", "Export to Perfetto"),
+    _key("o", "output", "output", "Show the script's output"),
+    _key("question_mark", "help", "help", "Help on keys and glyphs"),
+    _key("q", "app.quit", "quit", "Quit"),
+]
+
+
+class Debugger(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [*KEYS]
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (100, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (30, "-medium"), (48, "-tall")]  # noqa: RUF012
+
+    def __init__(self, trace: Trace, script_status: ScriptStatus | None) -> None:
+        super().__init__()
+        self.trace = trace
+        self.progress = Progress()
+        self.frame: Frame | None = None
+        self._script_status = script_status
+        self._trail = Trail()
+        self._placed = False  # by the user, or on kernel 1 once that had ended
+        self._last_search = ""
+        self._header, self._view, self._notice = Header(trace), StepView(trace), Notice()
+
+    @property
+    def cursor(self) -> Cursor:
+        return self.frame.cursor if self.frame else Cursor()
+
+    def compose(self) -> ComposeResult:
+        yield self._header
+        yield self._view
+        yield self._notice
+        yield Footer(KEYS)
+
+    def on_mount(self) -> None:
+        self.poll()
+        self.set_interval(_POLL_SECONDS, self.poll)
+
+    # Following the trace
+
+    def poll(self) -> None:
+        """Take in what a live run has added. The cursor stays where it is."""
+        # Asked first: once the script has ended, the refresh is sure to see its last commit.
+        exit_status = self._script_status() if self._script_status else None
+        try:
+            if not self.trace.refresh() and self.frame and exit_status == self.progress.exit_status:
+                return
+            self.progress = read_progress(self.trace, self._script_status is not None, exit_status)
+            cursor = self.cursor
+            if not self._placed and self.progress.kernels:
+                self._placed = self.trace.kernel(1).end_ps is not None
+                if self._placed or self.progress.status != "running":
+                    cursor = moves.first(self.trace)
+            self._show(cursor, self.frame.before if self.frame else None)
+        except TraceError as error:
+            self._notice.say(f"✗ {error}", "bad")
+        if isinstance(self.app.screen, Output):
+            self.app.screen.show(self.progress)
+
+    def _show(self, cursor: Cursor, before: State | None) -> None:
+        self.frame = read_frame(self.trace, self.progress, cursor, before)
+        for part in (self._header, self._view, self._notice):
+            part.show(self.frame)
+
+    def on_canvas_unreadable(self, event: Canvas.Unreadable) -> None:
+        self._notice.say(f"✗ {event.error}", "bad")
+
+    # Moving the cursor
+
+    def _move(self, where: Callable[[], Cursor]) -> None:
+        try:
+            cursor = where()
+            if cursor.kernel > self.progress.kernels:  # committed since the last poll
+                self.poll()
+            self._placed |= cursor != self.cursor
+            self._notice.forget()
+            self._show(cursor, self.frame.state if self.frame else None)
+        except NoSuchPlace as reason:
+            self._notice.say(str(reason))
+        except TraceError as error:
+            self._notice.say(f"✗ {error}", "bad")
+
+    def _jump(self, where: Callable[[], Cursor]) -> None:
+        self._trail.clear()
+        self._move(where)
+
+    def action_step(self, unit: Unit, direction: int) -> None:
+        self._move(partial(self._trail.step, self.trace, self.cursor, unit, direction))
+
+    def action_continue(self, direction: int) -> None:
+        self._jump(partial(moves.continued, self.trace, self.cursor, direction))
+
+    def action_first(self) -> None:
+        self._jump(partial(moves.first, self.trace))
+
+    def action_last(self) -> None:
+        self._jump(partial(moves.last, self.trace))
+
+    def on_kernel_chosen(self, event: KernelChosen) -> None:
+        self._jump(partial(moves.at_kernel, self.trace, event.number))
+
+    # Dialogs
+
+    async def action_find(self) -> None:
+        dialog = Find(self.trace, self.cursor.kernel, self._last_search)
+
+        def found(number: int | None) -> None:
+            if number is not None:
+                self._last_search = dialog.field.value
+                self._jump(partial(moves.at_kernel, self.trace, number))
+
+        await self.app.push_screen(dialog, found)
+
+    async def action_go_to(self) -> None:
+        def go(cursor: Cursor | None) -> None:
+            if cursor is not None:
+                self._jump(lambda: cursor)
+
+        hint = "A kernel's number, such as 37, or a time, such as 12.5us."
+        await self.app.push_screen(Prompt("Go to", hint, partial(moves.parse_place, self.trace)), go)
+
+    async def action_export(self) -> None:
+        def start(target: Path | None) -> None:
+            if target is not None:
+                self._notice.say(f"Exporting to {target}…")
+                self.run_worker(partial(self._export, target), thread=True)
+
+        hint = ".pftrace, .pftrace.gz or .json. A file of that name is replaced."
+        parse = partial(export_target, self.trace.path)
+        await self.app.push_screen(Prompt("Export to Perfetto", hint, parse, f"{self.trace.path.stem}.pftrace"), start)
+
+    def _export(self, target: Path) -> None:
+        try:
+            write_export(self.trace.path, target)
+            outcome = f"✓ Exported to {target}. Open it at ui.perfetto.dev.", "good"
+        except TraceError as error:
+            outcome = f"✗ {error}", "bad"
+        self.call_later(self._notice.say, *outcome)  # safe from any thread, and after the screen has closed
+
+    async def action_output(self) -> None:
+        await self.app.push_screen(Output(self.trace, self.progress))
+
+    async def action_help(self) -> None:
+        await self.app.push_screen(Help())

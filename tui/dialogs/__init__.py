@@ -1,0 +1,1 @@
+"""What opens over the debugger: questions, the script's output, and help."""

@@ -1,0 +1,31 @@
+"""Exporting from the debugger, off the screen's thread."""
+
+import os
+from pathlib import Path
+
+from kprof.trace.errors import TraceError
+from kprof.trace.reader import Trace
+
+
+def export_target(trace_path: Path, typed: str) -> Path:
+    """The file that the user named, if an export can go there."""
+    from kprof.trace.export import check_target  # late: protobuf would slow the first screen
+
+    if not typed.strip():
+        raise TraceError("Name a file to write.")
+    target = Path(os.path.expanduser(typed.strip()))
+    try:
+        if target.resolve() == trace_path.resolve():
+            raise TraceError("That is the trace itself; name another file.")
+        check_target(target)
+    except OSError as error:
+        raise TraceError(f"cannot write {target}: {error.strerror}") from None
+    return target
+
+
+def write_export(trace_path: Path, target: Path) -> None:
+    """Through a connection of its own, so that the screen's queries do not queue up behind it."""
+    from kprof.trace.export import export
+
+    with Trace(trace_path) as trace:
+        export(trace, target)

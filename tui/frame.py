@@ -1,0 +1,70 @@
+"""Everything the views show for one position of the cursor, read from the trace in one go."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from kprof.trace import schema
+from kprof.trace.reader import Location, Trace
+from kprof.trace.state import State, source_at, state_at
+from kprof.tui.changes import Changes, changes_between
+from kprof.tui.cursor import Cursor
+from kprof.tui.progress import Progress
+
+
+@dataclass(frozen=True)
+class Frame:
+    progress: Progress
+    cursor: Cursor
+    launch: schema.Launch | None  # the cursor's kernel, which may have ended
+    state: State
+    before: State | None  # where the last move came from
+    changes: Changes
+    source: Location | None
+    region: str
+    arenas: tuple[schema.Arena, ...]  # the live ones, empty or not
+    first_program_ps: int | None  # when the cursor's kernel has paid its launch cost
+    finished_pes: frozenset[int]  # those on which a program of a running kernel has ended
+
+    @property
+    def launch_runs(self) -> bool:
+        return any(launch.id == self.cursor.kernel for launch in self.state.launches)
+
+
+def read_frame(trace: Trace, progress: Progress, cursor: Cursor, before: State | None) -> Frame:
+    time_ps = cursor.time_ps
+    with trace.snapshot():
+        state = state_at(trace, time_ps)
+        launch = trace.kernel(cursor.kernel) if cursor.kernel else None
+        source, region = _place(trace, cursor, state, launch)
+        starts = [start_ps for _, start_ps, _, _ in trace.chunk_index(launch, "programs")] if launch else []
+        arenas = trace.rows(schema.Arena, "WHERE start_ps <= ?1 AND coalesce(end_ps > ?1, 1) ORDER BY id", time_ps)
+        finished_pes: set[int] = set()
+        for running in state.launches:
+            programs = trace.detail(running, "programs", time_ps)
+            finished_pes.update(programs["pe"][programs["end_ps"] <= time_ps].tolist())
+    return Frame(
+        progress=progress,
+        cursor=cursor,
+        launch=launch,
+        state=state,
+        before=before,
+        changes=changes_between(before, state),
+        source=source,
+        region=region,
+        arenas=tuple(arenas),
+        first_program_ps=min(starts, default=None),
+        finished_pes=frozenset(finished_pes),
+    )
+
+
+def _place(trace: Trace, cursor: Cursor, state: State, launch: schema.Launch | None) -> tuple[Location | None, str]:
+    """The line and the region to show: a finding's, the one most of the kernel's greenlets are on, or any."""
+    running = next((other for other in (launch, *state.launches) if other and other in state.launches), None)
+    region = running.region if running else ""
+    if cursor.finding and (places := trace.finding_locations(cursor.finding)):
+        return places[0], region
+    if running is None:
+        return source_at(trace, state) or (trace.location(launch.source_id) if launch else None), ""
+    own = [g for g in state.greenlets if g.launch_id == running.id and g.state in ("running", "waiting")]
+    lines = Counter(g.source for g in own if g.source)
+    return (lines.most_common(1)[0][0] if lines else trace.location(running.source_id)), region

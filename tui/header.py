@@ -1,0 +1,67 @@
+"""The two lines above every view: which run this is, and where the cursor stands in it."""
+
+import os
+
+from rich.text import Text
+
+from kprof.trace import text
+from kprof.trace.reader import Trace
+from kprof.tui.canvas import Canvas
+from kprof.tui.cursor import exact_time
+from kprof.tui.frame import Frame
+from kprof.tui.lines import line, spread
+from kprof.tui.progress import Status
+
+STATUS_LOOKS: dict[Status, tuple[str, str]] = {
+    "running": ("●", "accent"),
+    "finished": ("✓", "good"),
+    "failed": ("✗", "bad"),
+    "killed": ("✗", "bad"),
+    "interrupted": ("!", "waiting"),
+    "incomplete": ("!", "waiting"),
+}
+_CURSOR_COLUMNS = 62  # kept for the text whatever its length, so that the ruler stays still
+
+
+class Header(Canvas, can_focus=False):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+        self._frame: Frame | None = None
+
+    def show(self, frame: Frame) -> None:
+        self._frame = frame
+        self.redraw()
+
+    def arrange_rows(self) -> None:
+        trace, frame, width = self._trace, self._frame, self.room.width
+        chips, cubes, pes = trace.topology
+        run = line(
+            (" kprof ", "badge"),
+            (f" {os.path.basename(trace.target) or trace.path.name}", "strong"),
+            (f"  on {trace.device} ({text.counted(chips * cubes * pes, 'PE')})", "muted"),
+        )
+        if frame is None:
+            self.set_rows([run])
+            return
+        progress = frame.progress
+        glyph, ink = STATUS_LOOKS[progress.status]
+        findings = f"{text.counted(progress.findings, 'finding')}  " if progress.findings else ""
+        cursor = line(
+            (f"kernel {frame.cursor.kernel}/{progress.kernels}", "accent"),
+            ("  t = ", "muted"),
+            (exact_time(frame.cursor.time_ps), "strong"),
+            (f" of {text.duration(progress.time_ps)} ({trace.clock})", "muted"),
+        )
+        cursor.stylize("strong", 0, cursor.plain.index("  t = "))
+        ruler = _ruler(frame, width - max(_CURSOR_COLUMNS, cursor.cell_len + 1))
+        status = line((findings, "bad"), (f"{glyph} {progress.status}", ink))
+        self.set_rows([spread(run, status, width), spread(cursor, ruler, width)])
+
+
+def _ruler(frame: Frame, width: int) -> Text:
+    """The cursor's place in the run's time."""
+    if width < 6:
+        return Text()
+    at = round(min(1, frame.cursor.time_ps / max(1, frame.progress.time_ps)) * (width - 1))
+    return line(("━" * at + "●", "accent"), ("─" * (width - 1 - at), "faint"))

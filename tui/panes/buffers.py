@@ -1,0 +1,122 @@
+"""Where the live buffers lie in each arena, and which of them are being read and written."""
+
+from collections import defaultdict
+
+from rich.text import Text
+
+from kprof.trace import schema, text
+from kprof.trace.reader import Trace
+from kprof.trace.state import BufferState
+from kprof.tui.frame import Frame
+from kprof.tui.lines import cell, fit, line, spread, widest, wrapped
+from kprof.tui.panes.pane import Pane
+from kprof.tui.panes.placement import USES, placement_bar
+
+_ENTRY_COLUMNS = 38  # the least that one buffer of the list takes
+_FULL_ENTRY_COLUMNS = 76  # with its shape and address
+
+
+class BuffersPane(Pane):
+    TITLE = "Buffers"
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self._above: list[Text] = []
+        self._below: list[Text] = []
+        self._entries: list[tuple[str, BufferState]] = []
+        self._across = 1
+        self._names = 0
+
+    def draw(self, frame: Frame) -> None:
+        width, height = self.room
+        state = frame.state
+        live = f"{text.size(state.live_bytes)} live in {text.counted(len(state.buffers), 'buffer')}"
+        self.set_titles(self.TITLE, live if state.buffers else "")
+
+        held: dict[int, list[BufferState]] = defaultdict(list)
+        for buffer in state.buffers:
+            held[buffer.arena.id].append(buffer)
+        arenas = [arena for arena in frame.arenas if held[arena.id] or arena.kind != "memory"]
+        arenas.sort(key=lambda arena: (not any(buffer.use for buffer in held[arena.id]), arena.kind == "memory"))
+        if tall := height >= 2 * len(arenas) + 5:
+            bars = [row for arena in arenas for row in _tall_bar(arena, held[arena.id], width)]
+        else:
+            names = widest((arena.name for arena in arenas), 14)
+            bars = [_short_bar(arena, held[arena.id], names, width) for arena in arenas]
+        # The list keeps two rows in view. The bars that this leaves no room for go under it.
+        first = max(1, height - 2)
+        self._above, self._below = bars[:first] + [Text()] * (tall and bool(bars)), bars[first:]
+        if not state.buffers:
+            self._above += wrapped("No buffer is live at this instant.", width)
+
+        self._entries = _entries(frame)
+        self._names = widest((entry.buffer.name for _, entry in self._entries), 28)
+        self._across = max(1, (width + 2) // (_FULL_ENTRY_COLUMNS + 2))
+        pressing = sum(bool(sign.strip() or entry.use) for sign, entry in self._entries)
+        if pressing > self._across * (height - len(self._above)):
+            self._across = max(1, (width + 2) // (_ENTRY_COLUMNS + 1))
+        self.set_extent(len(self._above) + self._list_rows + len(self._below))
+
+    @property
+    def _list_rows(self) -> int:
+        return -(-len(self._entries) // self._across)
+
+    def row(self, index: int) -> Text:
+        if index < len(self._above):
+            return self._above[index]
+        index -= len(self._above)
+        if index >= self._list_rows:
+            return self._below[index - self._list_rows]
+        width = (self.room.width + 2) // self._across - 2
+        entries = self._entries[index * self._across : (index + 1) * self._across]
+        return Text("  ").join(self._entry(sign, entry, width) for sign, entry in entries)
+
+    def _entry(self, sign: str, state: BufferState, width: int) -> Text:
+        buffer, gone = state.buffer, sign == "−"
+        use = "" if gone else state.use
+        letters, ink = USES.get(use, ("", "muted"))
+        full = width >= _FULL_ENTRY_COLUMNS
+        row = line(
+            (f"{sign} ", "changed"),
+            (f"{letters:<3}", ink),
+            (cell(buffer.name, min(self._names, width - (56 if full else 15))), "strong" if use else "muted"),
+            (f" {text.size(buffer.size_bytes):>9}", "plain" if use else "muted"),
+        )
+        if full:
+            shape = buffer.dtype + buffer.shape.replace(" ", "")
+            place = "not live now" if gone else f"{state.arena.name} + {buffer.offset:#x}"
+            row = line(row, (f"  {cell(shape, 17)} {place}", "muted"))
+        return fit(row, width)
+
+
+def _entries(frame: Frame) -> list[tuple[str, BufferState]]:
+    """Each buffer with the sign of its change: those in use first, then the changed, then the rest."""
+    signs = dict.fromkeys(frame.changes.new_buffers, "+") | dict.fromkeys(frame.changes.buffer_uses, "•")
+    live = [(signs.get(state.buffer.id, " "), state) for state in frame.state.buffers]
+    used = sorted((entry for entry in live if entry[1].use), key=lambda entry: entry[1].use != "written")
+    rest = [entry for entry in live if not entry[1].use] + [("−", state) for state in frame.changes.gone_buffers]
+    return used + sorted(rest, key=lambda entry: (entry[0] == " ", entry[1].arena.kind == "memory"))
+
+
+def _extent(arena: schema.Arena, buffers: list[BufferState]) -> int:
+    """A whole memory would leave its buffers a sliver, so its bar ends where its last buffer does."""
+    if arena.kind != "memory":
+        return arena.size_bytes
+    return max(state.buffer.offset + state.buffer.size_bytes for state in buffers)
+
+
+def _live(arena: schema.Arena, buffers: list[BufferState]) -> str:
+    return f"{text.size(sum(state.buffer.size_bytes for state in buffers))} of {text.size(arena.size_bytes)}"
+
+
+def _short_bar(arena: schema.Arena, buffers: list[BufferState], names: int, width: int) -> Text:
+    live = f" {_live(arena, buffers):>20}"
+    bar = placement_bar(buffers, _extent(arena, buffers), width - names - len(live) - 1)
+    return line((cell(arena.name, names), "strong"), " ", bar, (live, "muted"))
+
+
+def _tall_bar(arena: schema.Arena, buffers: list[BufferState], width: int) -> list[Text]:
+    extent = _extent(arena, buffers)
+    scale = f"the first {text.size(extent)}" if arena.kind == "memory" else "planned arena"
+    title = line((arena.name, "strong"), (f"  {_live(arena, buffers)} live", "muted"))
+    return [spread(title, line((scale, "muted")), width), placement_bar(buffers, extent, width)]

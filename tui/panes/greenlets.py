@@ -1,0 +1,90 @@
+"""The programs of the running kernels: where they are, and what each waits for."""
+
+from rich.text import Text
+
+from kprof.trace import text
+from kprof.trace.greenlets import GreenletState
+from kprof.trace.reader import Trace
+from kprof.tui.frame import Frame
+from kprof.tui.lines import line, mark, spread, wrapped
+from kprof.tui.panes.pane import Pane
+from kprof.tui.panes.pe_map import LOOKS, pe_map, pe_states
+
+_ORDER = {"failed": 0, "running": 1, "waiting": 1, "queued": 2, "done": 3}
+_WORDY_COLUMNS, _ROOMY_COLUMNS = 60, 84
+
+
+class GreenletsPane(Pane):
+    TITLE = "Greenlets"
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self._listed: list[GreenletState] = []
+        self._unlisted = self._pe_digits = self._program_digits = 0
+
+    def draw(self, frame: Frame) -> None:
+        width, height = self.room
+        chips, cubes, pes = self.trace.topology
+        counts = frame.state.programs
+        tally = f"{counts.queued:,} queued · {counts.resident:,} resident · {counts.finished:,} finished"
+        self.set_titles(self.TITLE, subtitle=tally if frame.state.launches else "")
+
+        self.head = pe_map(pe_states(frame, chips * cubes * pes), pes, width, max(1, height // 3))
+        gap = [Text()] if height >= 12 else []
+        self.head += gap
+        if note := _explanation(frame):
+            self.head += wrapped(note, width) + gap
+        self._listed = sorted(
+            frame.state.greenlets, key=lambda g: (g.launch_id != frame.cursor.kernel, _ORDER[g.state])
+        )
+        self._unlisted = counts.queued + counts.resident + counts.finished - len(self._listed)
+        self._pe_digits = len(str(chips * cubes * pes - 1))
+        self._program_digits = len(str(max((launch.programs - 1 for launch in frame.state.launches), default=0)))
+        self.set_extent(len(self._listed) + bool(self._listed and self._unlisted))
+
+    def follow(self, frame: Frame) -> None:
+        changed = (at for at, g in enumerate(self._listed) if (g.launch_id, g.program) in frame.changes.programs)
+        self.reveal(next(changed, 0))
+
+    def row(self, index: int) -> Text:
+        assert self.frame is not None
+        if index == len(self._listed):
+            return line((f"  and {self._unlisted:,} more, queued or finished", "muted"))
+        frame, greenlet, width = self.frame, self._listed[index], self.room.width
+        wordy = width >= _WORDY_COLUMNS
+        glyph, ink = LOOKS[greenlet.state]
+        left = line(
+            mark((greenlet.launch_id, greenlet.program) in frame.changes.programs),
+            (f"#{greenlet.launch_id} " if len(frame.state.launches) > 1 else "", "accent"),
+            (f"pe{greenlet.pe:<{self._pe_digits}} ", "muted"),
+            f"{'program ' if wordy else 'p'}{greenlet.program:<{self._program_digits}} ",
+            (f"{glyph} ", ink),
+            ("waits for " if wordy else "", ink) if greenlet.waits_for else (greenlet.state, ink),
+            greenlet.waits_for,
+        )
+        roomy = width >= _ROOMY_COLUMNS
+        right = Text()
+        if greenlet.until_ps is not None:
+            right = line(text.duration(greenlet.until_ps - frame.cursor.time_ps), (" left" if roomy else "", "muted"))
+        if where := greenlet.source:
+            right = line(right, (f"  {where}" if roomy else f" :{where.line}", "muted"))
+        return spread(left, right, width)
+
+
+def _explanation(frame: Frame) -> str:
+    """Why no program of the cursor's kernel is at work, if none is."""
+    launch, time_ps = frame.launch, frame.cursor.time_ps
+    if not frame.state.launches:
+        if launch is None or launch.end_ps is None:
+            return "No kernel has begun."
+        ago = f"{text.duration(time_ps - launch.end_ps)} ago" if time_ps > launch.end_ps else "just now"
+        return f"No kernel is running: kernel {launch.id} ended {ago}."
+    if launch is None or not frame.launch_runs:
+        return ""
+    if frame.first_program_ps is None:
+        return "The trace holds no programs of this kernel" + (" yet." if frame.progress.status == "running" else ".")
+    if time_ps >= frame.first_program_ps:
+        return ""
+    cause = "Other kernels hold the PEs, or this one is launching" if frame.state.programs.resident else "Launch cost"
+    wait = text.duration(frame.first_program_ps - time_ps)
+    return f"{cause}: every program is still queued. The first starts in {wait}; s steps towards it."

@@ -1,0 +1,114 @@
+"""The list of kernels. Rows are read a page at a time, so its cost does not grow with the trace."""
+
+from functools import lru_cache
+from typing import ClassVar
+
+from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
+
+from kprof.trace import schema, text
+from kprof.trace.reader import Trace
+from kprof.tui.frame import Frame
+from kprof.tui.lines import INKS, cell, fit, line, region_path, wrapped
+from kprof.tui.panes.pane import KernelChosen, Pane
+from kprof.tui.progress import Progress
+
+_PAGE_ROWS = 128
+_DURATION, _BOUND = 8, 7  # columns
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+class KernelsPane(Pane):
+    TITLE = "Kernels"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down", "screen.step('kernel', 1)", show=False),
+        Binding("up", "screen.step('kernel', -1)", show=False),
+    ]
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self._page = lru_cache(maxsize=16)(self._read_page)
+        self._progress: Progress | None = None
+        self._measured = 0  # the kernels up to this one have ended, and count in the three below
+        self._longest_ps = self._longest_name = self._longest_region = 0
+
+    def draw(self, frame: Frame) -> None:
+        if frame.progress is not self._progress:
+            self._page.cache_clear()
+            self._measure(frame.progress.kernels)
+            self._progress = frame.progress
+        count = frame.progress.kernels
+        self.set_titles(self.TITLE, subtitle=_work(frame.launch) if frame.launch else "")
+        self.head = [] if count else wrapped(frame.progress.why_no_kernels, self.room.width)
+        self.set_extent(count)
+
+    def follow(self, frame: Frame) -> None:
+        self.reveal(frame.cursor.kernel - 1, margin=self.room.height // 3)
+
+    def row(self, index: int) -> Text:
+        assert self.frame is not None
+        page = self._page(index // _PAGE_ROWS)
+        if (launch := page.get(index + 1)) is None:
+            return Text()
+        digits = len(str(self.frame.progress.kernels))
+        name, region, bar = self._widths(self.room.width - digits - _DURATION - _BOUND - 5)
+        current = launch.id == self.frame.cursor.kernel
+        runs = any(other.id == launch.id for other in self.frame.state.launches)
+        bound = "failed" if launch.failed else launch.bound
+        ink = "bad" if launch.failed else bound if bound in INKS else "muted"
+        row = line(
+            ("▶ " if current else "▷ " if runs else "  ", "accent"),
+            (f"{launch.id:>{digits}} ", "accent" if current else "muted"),
+            (cell(launch.name, name), "strong" if current else "plain"),
+            (cell("  " + region_path(launch.region), region), "muted"),
+            f" {'…' if launch.end_ps is None else text.duration(launch.duration_ps):>{_DURATION}} ",
+            (cell(_bar(launch.duration_ps / max(1, self._longest_ps), bar - 1), bar), ink),
+            (bound, ink),
+        )
+        if current:
+            row = fit(row, self.room.width)
+            row.stylize_before("current")
+        return row
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset and self.frame and (number := self.scroll_offset.y + offset.y + 1) <= self.frame.progress.kernels:
+            self.post_message(KernelChosen(number))
+
+    def _widths(self, spare: int) -> tuple[int, int, int]:
+        """Share the columns that are left between the name, the region and the bar."""
+        name = max(4, min(max(12, self._longest_name), 32, spare - 3))
+        region = min(self._longest_region + 2, spare - name - 8) if self._longest_region else 0
+        region = region if region >= min(12, self._longest_region + 2) else 0
+        return name, region, max(0, spare - name - region)
+
+    def _read_page(self, page: int) -> dict[int, schema.Launch]:
+        rows = self.trace.rows(schema.Launch, "WHERE id > ? ORDER BY id LIMIT ?", page * _PAGE_ROWS, _PAGE_ROWS)
+        return {launch.id: launch for launch in rows}
+
+    def _measure(self, count: int) -> None:
+        """Take in the kernels that are new since the last look."""
+        ((longest_ps, name, region, unended),) = self.trace.select(
+            "SELECT max(end_ps - start_ps), max(length(name)), max(length(replace(region, '/', ' / '))), "
+            "min(CASE WHEN end_ps IS NULL THEN id END) FROM launches WHERE id > ? AND id <= ?",
+            self._measured,
+            count,
+        )
+        self._longest_ps = max(self._longest_ps, longest_ps or 0)
+        self._longest_name = max(self._longest_name, name or 0)
+        self._longest_region = max(self._longest_region, region or 0)
+        self._measured = unended - 1 if unended else count
+
+
+def _bar(share: float, width: int) -> str:
+    whole, part = divmod(max(1, round(min(1, share) * width * 8)), 8)
+    return ("█" * whole + _EIGHTHS[part].strip()) if width > 0 else ""
+
+
+def _work(launch: schema.Launch) -> str:
+    if launch.end_ps is None:
+        return ""
+    scales = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3))
+    prefix, scale = next((pair for pair in scales if launch.flops >= pair[1] * 0.9995), ("", 1))
+    return f"{launch.flops / scale:.3g} {prefix}FLOP · {text.size(launch.bytes)}"

@@ -1,0 +1,54 @@
+"""A glyph for each PE, grouped by cube, in however little room there is."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from kprof.tui.frame import Frame
+from kprof.tui.lines import flow, line
+
+#: Glyph and ink. Where one glyph stands for several programs or PEs, the state that is first here wins.
+LOOKS = {
+    "failed": ("✗", "bad"),
+    "running": ("▶", "good"),
+    "waiting": ("◐", "waiting"),
+    "queued": ("○", "muted"),
+    "done": ("✓", "accent"),
+    "idle": ("·", "faint"),
+}
+_RANKS = {state: rank for rank, state in enumerate(LOOKS)}
+
+
+def pe_states(frame: Frame, count: int) -> list[str]:
+    states = ["done" if pe in frame.finished_pes else "idle" for pe in range(count)]
+    for greenlet in frame.state.greenlets:
+        if 0 <= greenlet.pe < count and _RANKS[greenlet.state] < _RANKS[states[greenlet.pe]]:
+            states[greenlet.pe] = greenlet.state
+    return states
+
+
+def pe_map(states: Sequence[str], cube_pes: int, width: int, height: int) -> list[Text]:
+    """The most detailed map that fits: named cubes, numbered cubes, bare cubes, then several PEs to a glyph."""
+    if len(states) <= width * height:
+        cubes = [_glyphs(cube) for cube in _groups(states, cube_pes)]
+        digits = len(str(len(cubes) - 1))
+        for label, gap in (("cube{:<{}} ", 2), ("c{:<{}} ", 1), ("", 1)):
+            items = [line((label.format(number, digits), "muted"), cube) for number, cube in enumerate(cubes)]
+            rows = flow(items, width, gap)
+            if len(rows) <= height and items[0].cell_len <= width:
+                return rows
+        return [_glyphs(row) for row in _groups(states, width)]
+    legend = " {} PEs each"
+    width = max(1, width - len(legend.format(len(states))))
+    share = -(-len(states) // (width * height))
+    merged = [min(group, key=_RANKS.__getitem__) for group in _groups(states, share)]
+    rows = [_glyphs(row) for row in _groups(merged, width)]
+    return [line(rows[0], (legend.format(share), "muted")), *rows[1:]]
+
+
+def _groups(states: Sequence[str], size: int) -> Iterator[Sequence[str]]:
+    return (states[at : at + size] for at in range(0, len(states), size))
+
+
+def _glyphs(states: Sequence[str]) -> Text:
+    return line(*(LOOKS[state] for state in states))

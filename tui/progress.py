@@ -1,0 +1,61 @@
+"""How far the run has come and how it ended: the facts that do not depend on the cursor."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from kprof.trace import schema
+from kprof.trace.reader import Trace
+
+Status = Literal["running", "finished", "failed", "interrupted", "killed", "incomplete"]
+
+_ENDINGS: dict[str, Status] = {"complete": "finished", "failed": "failed", "interrupted": "interrupted"}
+
+
+@dataclass(frozen=True)
+class Progress:
+    status: Status = "incomplete"
+    exit_status: int | None = None
+    kernels: int = 0
+    time_ps: int = 0
+    error: str = ""
+    findings: int = 0
+    worst_finding: schema.Finding | None = None
+    last_output: str = ""
+
+    @property
+    def why_no_kernels(self) -> str:
+        if self.status == "running":
+            return "No kernels yet: the script is still running."
+        if self.status == "finished":
+            return "The script launched no kernels. Tensors are lazy: realize(), numpy() or item() runs them."
+        return "The run ended before its first kernel."
+
+
+def read_progress(trace: Trace, live: bool, exit_status: int | None) -> Progress:
+    """`live` says that this process started the script, and so knows whether it still runs."""
+    with trace.snapshot():
+        worst = trace.rows(schema.Finding, "ORDER BY severity != 'error', time_ps, id LIMIT 1")
+        tail = "".join(row.text for row in reversed(trace.rows(schema.Output, "ORDER BY id DESC LIMIT 4")))
+        return Progress(
+            status=_status(trace.status, live, exit_status),
+            exit_status=exit_status,
+            kernels=trace.kernel_count,
+            time_ps=trace.time_ps,
+            error=trace.error,
+            findings=trace.scalar("SELECT count(*) FROM findings"),
+            worst_finding=worst[0] if worst else None,
+            last_output=last_line(tail),
+        )
+
+
+def last_line(text: str) -> str:
+    """A carriage return ends a line too, as progress bars use it."""
+    return text.rstrip().replace("\r", "\n").rpartition("\n")[2]
+
+
+def _status(recorded: str, live: bool, exit_status: int | None) -> Status:
+    if exit_status is not None and exit_status < 0:
+        return "killed"
+    if exit_status and recorded != "interrupted":
+        return "failed"
+    return _ENDINGS.get(recorded, "running" if live and exit_status is None else "incomplete")

@@ -1,0 +1,1 @@
+"""Arrangements of panes. A view has a `show(frame)` method and no cursor of its own."""
