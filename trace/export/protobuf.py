@@ -1,9 +1,14 @@
-"""Writing a timeline as Perfetto's own protobuf, a few thousand packets at a time."""
+"""Writing a timeline as Perfetto's own protobuf, a few thousand packets at a time.
+
+Joined encodings parse as one merged message. So the `perfetto` package encodes each track and each label
+once, and a packet is those known bytes behind a length and a time. That is several times as fast as
+filling in a message for each of a million packets.
+"""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from kprof.trace.export.model import Event, Flow, Instant, Label, Sample, Slice, Track
 
@@ -11,6 +16,11 @@ _FLUSH_EVENTS = 2048
 _REMEMBERED_LABELS = 1 << 15  # then interning starts afresh, which bounds the memory here and in the reader
 _SEQUENCE = 1  # a packet without one is dropped
 _STATE_CLEARED, _NEEDS_STATE = 1, 2
+_PACKET, _TIMESTAMP = b"\x0a", b"\x40"  # the keys of Trace.packet and TracePacket.timestamp
+
+# Fourteen bits of a varint: where more follow, and where they are its last.
+_MORE = [bytes((low | 128, high | 128)) for high in range(128) for low in range(128)]
+_LAST = [bytes((low | 128, high) if high else (low,)) for high in range(128) for low in range(128)]
 
 
 def write(events: Iterable[Event], file: BinaryIO) -> None:
@@ -19,85 +29,84 @@ def write(events: Iterable[Event], file: BinaryIO) -> None:
         file.write(encoder.encode(batch))
 
 
-class _Encoder:
-    """Joined encodings parse as one merged message. So tracks and labels are each encoded once, and a packet
-    is a time plus two known byte strings, which is several times as fast as setting its fields."""
+def _varint(number: int) -> bytes:
+    encoded = b""
+    while number >= 1 << 14:
+        encoded += _MORE[number & 0x3FFF]
+        number >>= 14
+    return encoded + _LAST[number]
 
+
+class _Encoder:
     def __init__(self) -> None:
         # Imported here, since checking a file's name or writing JSON has no use for these large protos.
         from perfetto.protos.perfetto.trace import perfetto_trace_pb2
 
         self._protos = perfetto_trace_pb2
-        self._packets: Any = None
+        self._packets: list[bytes] = []
         self._tracks: dict[Track, bytes] = {}
         self._labels: dict[Label, bytes] = {}
         self._interned: dict[str, dict[str, int]] = defaultdict(dict)
         self._flow_ids = itertools.count(1)
-        kinds = self._protos.TrackEvent
-        self._begin, self._end, self._instant, self._counter = (
-            self._fragment(type=kind)
-            for kind in (kinds.TYPE_SLICE_BEGIN, kinds.TYPE_SLICE_END, kinds.TYPE_INSTANT, kinds.TYPE_COUNTER)
-        )
+        self._begin = self._encoded(track_event={"type": "TYPE_SLICE_BEGIN"})
+        self._end = self._encoded(track_event={"type": "TYPE_SLICE_END"})
 
     def encode(self, events: list[Event]) -> bytes:
-        trace = self._protos.Trace()
-        self._packets = trace.packet
+        self._packets = []
         if not 0 < len(self._labels) < _REMEMBERED_LABELS:
             self._labels.clear()
             self._interned.clear()
-            self._packets.add(trusted_packet_sequence_id=_SEQUENCE, sequence_flags=_STATE_CLEARED | _NEEDS_STATE)
+            self._declare(sequence_flags=_STATE_CLEARED | _NEEDS_STATE)
         add, tracks, labels = self._add, self._tracks, self._labels
         for event in events:
             if isinstance(event, Slice):
+                # Perfetto sorts by time and keeps the file's order for ties, so this end comes before the
+                # beginning of whatever follows on the track.
                 track, label, start_ns, end_ns = event
                 where = tracks.get(track) or self._track(track)
                 add(start_ns, where + (labels.get(label) or self._label(label)) + self._begin)
                 if end_ns is not None:
                     add(end_ns, where + self._end)
             elif isinstance(event, Sample):
-                add(event.time_ns, self._track(event.track) + self._counter).track_event.counter_value = event.value
+                sample = self._encoded(track_event={"type": "TYPE_COUNTER", "counter_value": event.value})
+                add(event.time_ns, self._track(event.track) + sample)
             elif isinstance(event, Flow):
-                self._add_flow(event)
+                ids = [next(self._flow_ids) for _ in event.effects]  # an id chains and does not fork
+                self._add_instant(event.cause, flow_ids=ids)
+                for id, effect in zip(ids, event.effects, strict=True):
+                    self._add_instant(effect, terminating_flow_ids=[id])
             else:
                 self._add_instant(event)
-        return bytes(trace.SerializeToString())
+        return b"".join([_PACKET + _varint(len(packet)) + packet for packet in self._packets])
 
-    def _add(self, time_ns: int, encoded: bytes) -> Any:
-        packet = self._packets.add()
-        packet.MergeFromString(encoded)
-        packet.timestamp = time_ns
-        return packet
+    def _encoded(self, **fields: object) -> bytes:
+        return bytes(self._protos.TracePacket(**fields).SerializeToString())
 
-    def _add_instant(self, instant: Instant) -> Any:
-        return self._add(instant.time_ns, self._track(instant.track) + self._label(instant.label) + self._instant)
+    def _declare(self, **fields: object) -> None:
+        self._packets.append(self._encoded(trusted_packet_sequence_id=_SEQUENCE, **fields))
 
-    def _add_flow(self, flow: Flow) -> None:
-        ids = [next(self._flow_ids) for _ in flow.effects]  # an id chains and does not fork: one for each arrow
-        self._add_instant(flow.cause).track_event.flow_ids.extend(ids)
-        for id, effect in zip(ids, flow.effects, strict=True):
-            self._add_instant(effect).track_event.terminating_flow_ids.append(id)
+    def _add(self, time_ns: int, encoded: bytes) -> None:
+        self._packets.append(_TIMESTAMP + _varint(time_ns) + encoded)
 
-    def _fragment(self, **fields: object) -> bytes:
-        return bytes(self._protos.TracePacket(track_event=fields).SerializeToString())
+    def _add_instant(self, instant: Instant, **flows: list[int]) -> None:
+        event = self._encoded(track_event={"type": "TYPE_INSTANT", **flows})
+        self._add(instant.time_ns, self._track(instant.track) + self._label(instant.label) + event)
 
     def _track(self, track: Track) -> bytes:
         """The part of a packet that puts it on a track, which is described when it is first used."""
         if track not in self._tracks:
+            described: dict[str, object] = {"uuid": track.id, "name": track.name, "sibling_order_rank": track.rank}
             if track.parent:
                 self._track(track.parent)
-            described = self._packets.add(trusted_packet_sequence_id=_SEQUENCE).track_descriptor
-            described.uuid, described.name, described.sibling_order_rank = track.id, track.name, track.rank
-            if track.parent:
-                described.parent_uuid = track.parent.id
+                described["parent_uuid"] = track.parent.id
             if track.unit:
-                described.counter.unit = getattr(
-                    described.counter, "UNIT_SIZE_BYTES" if track.unit == "bytes" else "UNIT_COUNT"
-                )
+                described["counter"] = {"unit": "UNIT_SIZE_BYTES" if track.unit == "bytes" else "UNIT_COUNT"}
             else:
-                described.child_ordering = described.EXPLICIT
-            common = self._protos.TracePacket(trusted_packet_sequence_id=_SEQUENCE, sequence_flags=_NEEDS_STATE)
-            common.track_event.track_uuid = track.id
-            self._tracks[track] = common.SerializeToString()
+                described["child_ordering"] = "EXPLICIT"
+            self._declare(track_descriptor=described)
+            self._tracks[track] = self._encoded(
+                trusted_packet_sequence_id=_SEQUENCE, sequence_flags=_NEEDS_STATE, track_event={"track_uuid": track.id}
+            )
         return self._tracks[track]
 
     def _label(self, label: Label) -> bytes:
@@ -122,7 +131,6 @@ class _Encoder:
         known = self._interned[table]
         if text not in known:
             known[text] = len(known) + 1
-            packet = self._packets.add(trusted_packet_sequence_id=_SEQUENCE, sequence_flags=_NEEDS_STATE)
             content = {"str": text.encode()} if table == "debug_annotation_string_values" else {"name": text}
-            getattr(packet.interned_data, table).add(iid=known[text], **content)
+            self._declare(sequence_flags=_NEEDS_STATE, interned_data={table: [{"iid": known[text], **content}]})
         return known[text]
