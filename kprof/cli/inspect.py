@@ -1,13 +1,24 @@
 """The commands that read a trace: `view`, `report`, `state` and `export`."""
 
+import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from kprof.cli.errors import BadInput
+from kprof.trace import text
+
+if TYPE_CHECKING:
+    from kprof.trace.reader import Trace
 
 _TRACE = click.argument("path", metavar="TRACE", type=click.Path(path_type=Path, readable=False))
+
+
+def _format(*formats: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--format", type=click.Choice(formats), default=formats[0], show_default=True)
 
 
 @click.command()
@@ -26,17 +37,60 @@ def view(path: Path) -> None:
 
 @click.command()
 @_TRACE
-def report(path: Path) -> None:
+@_format("text", "json", "markdown", "csv")
+def report(path: Path, format: str) -> None:
     """Print where a run's time and memory went."""
+    from kprof.trace.reader import Trace
+    from kprof.trace.report import report
+
+    with Trace(path) as trace:
+        click.echo(report(trace, format), nl=False)
 
 
 @click.command()
 @_TRACE
-def state(path: Path) -> None:
+@click.option("--kernel", type=int, metavar="N", help="The middle of this kernel, counting from 1.")
+@click.option("--at", metavar="TIME", help="A time with its unit, such as 12.5us.")
+@_format("text", "json")
+def state(path: Path, kernel: int | None, at: str | None, format: str) -> None:
     """Print the machine at one instant."""
+    from kprof.trace.reader import Trace
+    from kprof.trace.state import state_at
+    from kprof.trace.state_report import state_json, state_text
+
+    with Trace(path) as trace:
+        found = state_at(trace, _instant_ps(trace, kernel, at))
+        if format == "json":
+            click.echo(json.dumps(state_json(trace, found), indent=2))
+        else:
+            click.echo(state_text(trace, found), nl=False)
+
+
+def _instant_ps(trace: "Trace", kernel: int | None, at: str | None) -> int:
+    try:
+        if kernel is not None and at is None:
+            return trace.kernel(kernel).middle_ps
+        if kernel is not None or at is None:
+            raise BadInput("say which instant with exactly one of --kernel N and --at TIME, as in --at 12.5us")
+        time_ps = text.parse_time(at)
+    except (IndexError, ValueError) as error:
+        raise BadInput(str(error)) from None
+    if time_ps > trace.time_ps:
+        # The exact end too: the rounded one may itself lie past it.
+        end = f"{text.duration(trace.time_ps)} ({trace.time_ps}ps)"
+        raise BadInput(f"{at.strip()} is after the run: {trace.path} ends at {end}")
+    return time_ps
 
 
 @click.command()
 @_TRACE
-def export(path: Path) -> None:
+@click.option("-o", "--output", required=True, metavar="FILE", help=".pftrace, .pftrace.gz, or .json (Chrome's).")
+def export(path: Path, output: str) -> None:
     """Write a trace for Perfetto."""
+    from kprof.trace.export import export
+    from kprof.trace.reader import Trace
+
+    with Trace(path) as trace:
+        export(trace, Path(output))
+        incomplete = "" if trace.complete else ", of an incomplete run"
+    click.echo(f"kprof: wrote {text.printable(output)}{incomplete}  (open it at ui.perfetto.dev)")

@@ -1,0 +1,130 @@
+"""A run's figures as plain data: what `kprof report --format json` prints, and its other formats draw on."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from kprof.trace import schema, totals
+from kprof.trace.reader import Location, Trace
+
+SCHEMA = 1  # of the JSON; keys may be added without changing it
+
+Json = dict[str, Any]
+Key = TypeVar("Key")
+
+
+def source_json(where: Location | None) -> Json | None:
+    return where and {"file": os.path.basename(where.file), "line": where.line, "path": where.file}
+
+
+def report_json(trace: Trace) -> Json:
+    copies, kernels = trace.copies, trace.kernels
+    return {
+        "schema": SCHEMA,
+        "complete": trace.complete,
+        "status": trace.status,
+        "target": trace.target,
+        "device": trace.device,
+        "clock": trace.clock,
+        "values": trace.values,
+        "time_ns": trace.time_ns,
+        "setup_ns": trace.setup_ns,
+        "peak_bytes": trace.peak_bytes,
+        "peak_reserved_bytes": totals.peak_reserved_bytes(trace),
+        "compiles": trace.scalar("SELECT count(*) FROM compiled"),
+        "link_bytes": sum(launch.link_bytes for launch in kernels) + sum(copy.link_bytes for copy in copies),
+        "kernels": [kernel_json(trace, launch) for launch in kernels],
+        "copies": [_copy_json(trace, copy) for copy in copies],
+        "arenas": [_arena_json(arena) for arena in planned_arenas(trace)],
+        "host_fallbacks": [],  # every op runs on the device
+        "findings": [_finding_json(trace, finding) for finding in trace.findings],
+    }
+
+
+def kernel_json(trace: Trace, launch: schema.Launch) -> Json:
+    return {
+        "index": launch.id,
+        "name": launch.name,
+        "region": launch.region,
+        "start_ns": launch.start_ns,
+        "duration_ns": launch.duration_ns,
+        "flops": launch.flops,
+        "bytes": launch.bytes,
+        "bound": launch.bound,
+        "source": source_json(trace.location(launch.source_id)),
+        "programs": launch.programs,
+        "tiling": launch.tiling,
+        "link_bytes": launch.link_bytes,
+        "setup": bool(launch.setup),
+        "estimated": bool(launch.estimated),
+        "finished": launch.end_ps is not None,
+        "failed": bool(launch.failed),
+    }
+
+
+def planned_arenas(trace: Trace) -> list[schema.Arena]:
+    return trace.rows(schema.Arena, "WHERE kind != 'memory' ORDER BY id")
+
+
+@dataclass
+class Share(Generic[Key]):
+    """The kernels that have something in common, and their time."""
+
+    key: Key
+    count: int
+    time_ps: int
+    bound: str  # what limits them for the most time
+    estimated: bool
+
+
+def shares(kernels: Iterable[schema.Launch], key: Callable[[schema.Launch], Key]) -> list[Share[Key]]:
+    """The kernels that ended, grouped by `key`: slowest first, and then in the order of their first launch."""
+    groups: dict[Key, list[schema.Launch]] = {}
+    for launch in kernels:
+        if launch.end_ps is not None:
+            groups.setdefault(key(launch), []).append(launch)
+    return sorted((_share(common, group) for common, group in groups.items()), key=lambda share: -share.time_ps)
+
+
+def _share(key: Key, group: list[schema.Launch]) -> Share[Key]:
+    by_bound: dict[str, int] = {}
+    for launch in group:
+        by_bound[launch.bound] = by_bound.get(launch.bound, 0) + launch.duration_ps
+    bound = max(by_bound, key=by_bound.__getitem__)
+    return Share(key, len(group), sum(by_bound.values()), bound, any(launch.estimated for launch in group))
+
+
+def _copy_json(trace: Trace, copy: schema.Copy) -> Json:
+    return {
+        "name": copy.name,
+        "direction": copy.direction,
+        "region": copy.region,
+        "start_ns": copy.start_ps / 1000,
+        "duration_ns": 0.0 if copy.end_ps is None else (copy.end_ps - copy.start_ps) / 1000,
+        "bytes": copy.bytes,
+        "link_bytes": copy.link_bytes,
+        "source": source_json(trace.location(copy.source_id)),
+        "setup": bool(copy.setup),
+        "finished": copy.end_ps is not None,
+    }
+
+
+def _arena_json(arena: schema.Arena) -> Json:
+    return {
+        "name": arena.name,
+        "size_bytes": arena.size_bytes,
+        "lower_bound_bytes": arena.lower_bound_bytes,
+        "no_reuse_bytes": arena.no_reuse_bytes,
+    }
+
+
+def _finding_json(trace: Trace, finding: schema.Finding) -> Json:
+    return {
+        "kind": finding.kind,
+        "severity": finding.severity,
+        "message": finding.message,
+        "time_ns": finding.time_ps / 1000,
+        "kernel": finding.launch_id,
+        "sources": [source_json(where) for where in trace.finding_locations(finding)],
+    }

@@ -1,0 +1,115 @@
+"""`kprof state`: the machine at one instant, as text or JSON."""
+
+import json
+import os
+from dataclasses import asdict
+
+from kprof.trace import tables, text
+from kprof.trace.figures import Json, source_json
+from kprof.trace.greenlets import GreenletState
+from kprof.trace.reader import Trace
+from kprof.trace.state import State, source_at
+from kprof.trace.tables import Table
+
+_LISTED_BUFFERS = 32
+
+
+def state_json(trace: Trace, state: State) -> Json:
+    return {
+        "time_ns": state.time_ps / 1000,
+        "clock": trace.clock,
+        "complete": trace.complete,
+        "kernels": [{"index": launch.id, "name": launch.name, "region": launch.region} for launch in state.launches],
+        "source": source_json(source_at(trace, state)),
+        "host": state.host and {"kind": state.host.kind, "name": state.host.name},
+        "queues": [
+            {"name": q.name, "state": q.state, "kind": q.kind, "detail": q.detail, "pending": q.pending}
+            for q in state.queues
+        ],
+        "signals": [{"name": signal.name, "value": signal.value} for signal in state.signals],
+        "live_bytes": state.live_bytes,
+        "buffers": [
+            {
+                "name": live.buffer.name,
+                "arena": live.arena.name,
+                "offset": live.buffer.offset,
+                "size": live.buffer.size_bytes,
+                "dtype": live.buffer.dtype,
+                "shape": json.loads(live.buffer.shape),
+                "pinned": bool(live.buffer.pinned),
+                "use": live.use,
+            }
+            for live in state.buffers
+        ],
+        "programs": asdict(state.programs),
+        "greenlets": [
+            {
+                "pe": greenlet.pe,
+                "program": greenlet.program,
+                "state": greenlet.state,
+                "source": source_json(greenlet.source),
+                "kernel": greenlet.launch_id,
+                "waits_for": greenlet.waits_for,
+                "until_ns": None if greenlet.until_ps is None else greenlet.until_ps / 1000,
+            }
+            for greenlet in state.greenlets
+        ],
+    }
+
+
+def state_text(trace: Trace, state: State) -> str:
+    """What a person wants to see: of the programs those on a PE, and of many buffers the ones that matter."""
+    when = f"{text.duration(state.time_ps, 6)} of {text.duration(trace.time_ps)} ({trace.clock})"
+    lines = [f"{os.path.basename(trace.target)} on {trace.device} at {when}{'' if trace.complete else ', incomplete'}"]
+    for launch in state.launches:
+        facts = (f"{launch.id}/{trace.kernel_count} {launch.name}", launch.region, trace.location(launch.source_id))
+        lines.append(f"  kernel   {'  '.join(str(fact) for fact in facts if fact)}")
+    if state.host:
+        lines.append(f"  host     {'waits: ' if state.host.kind == 'wait' else ''}{state.host.name}")
+    lines = [text.printable(line) for line in lines]
+    queues = [(q.name, f"{q.pending:,}", f"{q.state} {q.detail}") for q in state.queues]
+    for table in (
+        Table("Queues", ("queue", "pending", "state"), "<><", queues),
+        Table("Signals", ("signal", "value"), "<>", [(signal.name, str(signal.value)) for signal in state.signals]),
+        _greenlets(state),
+        _buffers(state),
+    ):
+        if table.rows:
+            lines += ["", *tables.plain(table)]
+    return "\n".join(lines) + "\n"
+
+
+def _greenlets(state: State) -> Table:
+    def doing(greenlet: GreenletState) -> str:
+        if greenlet.until_ps is None:
+            return greenlet.state
+        return f"waits for {greenlet.waits_for}, {text.duration(greenlet.until_ps - state.time_ps)} more"
+
+    resident = sorted((g for g in state.greenlets if g.state in ("running", "waiting")), key=lambda g: g.pe)
+    rows = [(str(g.pe), f"#{g.launch_id}", str(g.program), str(g.source or ""), doing(g)) for g in resident]
+    counts = state.programs
+    title = f"Greenlets: {counts.resident:,} on a PE, {counts.queued:,} queued, {counts.finished:,} finished"
+    if state.launches and not rows:
+        rows = [("", f"#{launch.id}", "", "", "no program is on a PE") for launch in state.launches]
+    return Table(title, ("PE", "kernel", "program", "line", "state"), ">>><<", rows)
+
+
+def _buffers(state: State) -> Table:
+    ranked = sorted(state.buffers, key=lambda live: (not live.use, live.buffer.pinned, -live.buffer.size_bytes))
+    chosen = {live.buffer.id for live in ranked[:_LISTED_BUFFERS]}
+    rows = [
+        (
+            live.arena.name,
+            f"{live.buffer.offset:#x}",
+            text.size(live.buffer.size_bytes),
+            live.buffer.name,
+            live.buffer.dtype + live.buffer.shape,
+            live.use,
+        )
+        for live in state.buffers
+        if live.buffer.id in chosen
+    ]
+    hidden = len(state.buffers) - len(rows)
+    note = f"and {hidden:,} more, which --format json lists" if hidden else ""
+    title = f"Buffers: {text.size(state.live_bytes)} live"
+    return Table(title, ("arena", "offset", "size", "buffer", "type", "use"), "<>><<<", rows, note)
