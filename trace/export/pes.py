@@ -12,7 +12,7 @@ from kprof.trace.errors import TraceError
 from kprof.trace.export.model import Label, Slice, Track, label
 from kprof.trace.greenlets import argument_names
 from kprof.trace.reader import Trace
-from kprof.trace.spans import ENGINES, WAITS, Kind
+from kprof.trace.spans import COLUMNS, ENGINES, WAITS, Kind
 
 _ROWS = ("greenlets", "cpu", "dma", "gemm", "vector", "scheduler")  # of a PE, from the top
 _ENDINGS = {Kind.DONE: "done", Kind.FAILED: "failed", Kind.CANCELLED: "cancelled"}
@@ -95,9 +95,11 @@ class Pes:
             known = np.isin(rows["kind"], _STREAM_KINDS[stream]) & (rows["pe"] >= 0) & (rows["pe"] < len(self._engines))
             if not (known & (rows["start_ps"] >= 0) & (rows["start_ps"] <= rows["end_ps"])).all():
                 raise TraceError(f"{self._trace.path} is damaged: kernel {launch.id} has impossible PE commands")
+            # In order of time, so that a command gets a sibling track only if it really overlaps another.
+            rows = rows[np.argsort(rows["start_ps"], kind="stable")]
             for column in ("start_ps", "end_ps"):
                 rows[column] = (rows[column] + 500) // 1000
-            yield from rows.tolist()
+            yield from zip(*(rows[column].tolist() for column in COLUMNS), strict=True)
 
     def _describe(
         self, kind: int, source_id: int, op: int, buffer: str | None, offset: int, size: int, m: int, k: int, n: int

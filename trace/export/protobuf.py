@@ -1,8 +1,8 @@
 """Writing a timeline as Perfetto's own protobuf, a few thousand packets at a time.
 
-Joined encodings parse as one merged message. So the `perfetto` package encodes each track and each label
-once, and a packet is those known bytes behind a length and a time. That is several times as fast as
-filling in a message for each of a million packets.
+A message is its encoded fields, one after another. So the `perfetto` package encodes each track and each
+label once, and a packet is those known bytes with a time and their length. That is quicker than filling in
+a message for each of a million packets.
 """
 
 import itertools
@@ -16,7 +16,8 @@ _FLUSH_EVENTS = 2048
 _REMEMBERED_LABELS = 1 << 15  # then interning starts afresh, which bounds the memory here and in the reader
 _SEQUENCE = 1  # a packet without one is dropped
 _STATE_CLEARED, _NEEDS_STATE = 1, 2
-_PACKET, _TIMESTAMP = b"\x0a", b"\x40"  # the keys of Trace.packet and TracePacket.timestamp
+# The keys of Trace.packet, TracePacket.timestamp and TracePacket.track_event.
+_PACKET, _TIMESTAMP, _EVENT = b"\x0a", b"\x40", b"\x5a"
 
 # Fourteen bits of a varint: where more follow, and where they are its last.
 _MORE = [bytes((low | 128, high | 128)) for high in range(128) for low in range(128)]
@@ -48,8 +49,8 @@ class _Encoder:
         self._labels: dict[Label, bytes] = {}
         self._interned: dict[str, dict[str, int]] = defaultdict(dict)
         self._flow_ids = itertools.count(1)
-        self._begin = self._encoded(track_event={"type": "TYPE_SLICE_BEGIN"})
-        self._end = self._encoded(track_event={"type": "TYPE_SLICE_END"})
+        self._begin, self._end = self._event(type="TYPE_SLICE_BEGIN"), self._event(type="TYPE_SLICE_END")
+        self._head = self._packet(sequence_flags=_NEEDS_STATE) + _TIMESTAMP
 
     def encode(self, events: list[Event]) -> bytes:
         self._packets = []
@@ -68,7 +69,7 @@ class _Encoder:
                 if end_ns is not None:
                     add(end_ns, where + self._end)
             elif isinstance(event, Sample):
-                sample = self._encoded(track_event={"type": "TYPE_COUNTER", "counter_value": event.value})
+                sample = self._event(type="TYPE_COUNTER", counter_value=event.value)
                 add(event.time_ns, self._track(event.track) + sample)
             elif isinstance(event, Flow):
                 ids = [next(self._flow_ids) for _ in event.effects]  # an id chains and does not fork
@@ -79,21 +80,25 @@ class _Encoder:
                 self._add_instant(event)
         return b"".join([_PACKET + _varint(len(packet)) + packet for packet in self._packets])
 
-    def _encoded(self, **fields: object) -> bytes:
-        return bytes(self._protos.TracePacket(**fields).SerializeToString())
+    def _event(self, **fields: object) -> bytes:
+        return bytes(self._protos.TrackEvent(**fields).SerializeToString())
+
+    def _packet(self, **fields: object) -> bytes:
+        return bytes(self._protos.TracePacket(trusted_packet_sequence_id=_SEQUENCE, **fields).SerializeToString())
 
     def _declare(self, **fields: object) -> None:
-        self._packets.append(self._encoded(trusted_packet_sequence_id=_SEQUENCE, **fields))
+        self._packets.append(self._packet(**fields))
 
-    def _add(self, time_ns: int, encoded: bytes) -> None:
-        self._packets.append(_TIMESTAMP + _varint(time_ns) + encoded)
+    def _add(self, time_ns: int, event: bytes) -> None:
+        # The event must be one field: Perfetto, unlike protobuf's own parsers, does not merge several.
+        self._packets.append(b"".join((self._head, _varint(time_ns), _EVENT, _varint(len(event)), event)))
 
     def _add_instant(self, instant: Instant, **flows: list[int]) -> None:
-        event = self._encoded(track_event={"type": "TYPE_INSTANT", **flows})
+        event = self._event(type="TYPE_INSTANT", **flows)
         self._add(instant.time_ns, self._track(instant.track) + self._label(instant.label) + event)
 
     def _track(self, track: Track) -> bytes:
-        """The part of a packet that puts it on a track, which is described when it is first used."""
+        """The part of an event that puts it on a track, which is described when it is first used."""
         if track not in self._tracks:
             described: dict[str, object] = {"uuid": track.id, "name": track.name, "sibling_order_rank": track.rank}
             if track.parent:
@@ -104,15 +109,12 @@ class _Encoder:
             else:
                 described["child_ordering"] = "EXPLICIT"
             self._declare(track_descriptor=described)
-            self._tracks[track] = self._encoded(
-                trusted_packet_sequence_id=_SEQUENCE, sequence_flags=_NEEDS_STATE, track_event={"track_uuid": track.id}
-            )
+            self._tracks[track] = self._event(track_uuid=track.id)
         return self._tracks[track]
 
     def _label(self, label: Label) -> bytes:
         if label not in self._labels:
-            packet = self._protos.TracePacket()
-            event = packet.track_event
+            event = self._protos.TrackEvent()
             event.name_iid = self._intern("event_names", label.name)
             event.category_iids.append(self._intern("event_categories", label.category))
             for key, value in label.args:
@@ -124,7 +126,7 @@ class _Encoder:
                     argument.bool_value = value
                 else:
                     argument.int_value = value
-            self._labels[label] = packet.SerializeToString()
+            self._labels[label] = event.SerializeToString()
         return self._labels[label]
 
     def _intern(self, table: str, text: str) -> int:
