@@ -243,9 +243,9 @@ def open_trace(path: str | os.PathLike[str]) -> Trace:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    if path.is_dir():
+    if os.path.isdir(path):
         raise TraceError(f"{path} is a folder, not a trace")
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise TraceError(f"there is no file {path}; `kprof run` makes a trace")
     try:
         # Not mode=ro: after a killed run SQLite may have to roll a journal back. It falls back to reading
@@ -260,13 +260,19 @@ def _connect(path: Path) -> sqlite3.Connection:
         db.execute("PRAGMA trusted_schema = OFF")
         (application,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
+        (page_bytes,) = db.execute("PRAGMA page_size").fetchone()
     except sqlite3.Error as error:
         problem = f"is not a kprof trace, or is damaged ({error})"
     else:
-        if application != schema.APPLICATION_ID:
+        size_bytes = path.stat().st_size
+        if not size_bytes:
+            problem = "is empty, not a kprof trace; `kprof run` makes one"
+        elif application != schema.APPLICATION_ID:
             problem = "is not a kprof trace; `kprof run` makes one"
         elif version > schema.FORMAT_VERSION:
             problem = f"has format {version}, and this kprof reads up to {schema.FORMAT_VERSION}; upgrade it"
+        elif size_bytes % page_bytes:  # SQLite notices missing pages, but fills a short one with zeros
+            problem = "is damaged: its end is cut off"
         else:
             return db
     db.close()
