@@ -1,0 +1,81 @@
+import contextlib
+import itertools
+import runpy
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+import kprof
+from kprof.trace import schema, spans
+from kprof.trace.writer import Writer
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def busy(tmp_path_factory):
+    """The trace of `busy.py` on two chips of two cubes of two PEs."""
+    path = tmp_path_factory.mktemp("busy") / "busy.kprof"
+    with kprof.capture(path, overrides={"chips": 2, "cubes": 2, "pes": 2}) as run:
+        runpy.run_path(str(HERE / "busy.py"), run_name="__main__")
+    with run.trace as trace:
+        yield trace
+
+
+@pytest.fixture(scope="session")
+def chopped(busy):
+    """The same run with three rows to a chunk, as a far larger grid would have many chunks."""
+    path = shutil.copy(busy.path, busy.path.with_name("chopped.kprof"))
+    with contextlib.closing(sqlite3.connect(path)) as db, db:
+        db.execute("DELETE FROM chunks")
+        for chunk in busy.rows(schema.Chunk):
+            rows = spans.decode(chunk.data, chunk.rows)
+            for at in range(0, len(rows), 3):
+                piece = (chunk.detail_id, chunk.stream, *spans.encode(rows[at : at + 3].tobytes()))
+                db.execute("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?)", piece)
+    with kprof.open(path) as trace:
+        yield trace
+
+
+@pytest.fixture(scope="session")
+def busy_line():
+    """The number of the line of `busy.py` that holds some text."""
+    lines = (HERE / "busy.py").read_text().splitlines()
+    return lambda text: next(number for number, line in enumerate(lines, 1) if text in line)
+
+
+@pytest.fixture(scope="session")
+def row():
+    """Makes a row of a schema class, with zero, "" or None in the fields that are not given."""
+
+    def make(of, id, **fields):
+        blank = {name: {int: 0, str: ""}.get(hint) for name, hint in of.__annotations__.items()}
+        return of(**blank | {"id": id} | fields)
+
+    return make
+
+
+@pytest.fixture
+def handmade(tmp_path):
+    """Writes a trace that holds just the given rows, and opens it."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def make(*rows, time_ps=0, status="complete", **facts):
+            writer = Writer(tmp_path / f"made{next(numbers)}.kprof", **{"target": "m.py", "device": "npu"} | facts)
+            writer.time_ps = time_ps
+            for row in rows:
+                writer.put(row)
+            writer.close(status)
+            return stack.enter_context(kprof.open(writer.path))
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def perfetto_sql():
+    if not shutil.which("node"):
+        pytest.skip("Perfetto's trace processor runs under Node, and there is no `node` on the PATH")
+    return runpy.run_path(str(HERE / "perfetto_sql.py"))["query"]

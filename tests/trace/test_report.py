@@ -1,0 +1,210 @@
+import csv
+import io
+import json
+
+import pytest
+from markdown_it import MarkdownIt
+
+from kprof.trace import schema
+from kprof.trace.report import report
+from kprof.trace.state import state_at
+from kprof.trace.state_report import state_json, state_text
+
+US = 10**6
+ODD_NAMES = [
+    "a|b\\|c\\",
+    "<img src=x> &amp; <b>",
+    "*a* __b__ `c` ~~d~~ [e](f) ![g](h) snake_case",
+    "\x1b[2Jwipe\r\nnext",
+    "``` fence",
+]
+
+
+@pytest.fixture
+def small(handmade, row):
+    """10 µs of matmul, 2 µs of relu and a kernel that never ended, after a 4 µs upload."""
+    matmul = {"name": "matmul", "region": "h/mlp", "source_id": 1, "flops": 600, "bytes": 70}
+    return handmade(
+        schema.File(1, "/models/m.py", ""),
+        schema.Source(1, 1, 41),
+        schema.Compiled(1, "stamp", "matmul", ""),
+        row(schema.Copy, 1, name="w", direction="upload", bytes=2048, link_bytes=5, end_ps=4 * US, setup=1),
+        row(schema.Launch, 1, **matmul, start_ps=4 * US, end_ps=7 * US, bound="memory", link_bytes=30),
+        row(schema.Launch, 2, name="relu", start_ps=7 * US, end_ps=9 * US, bound="launch", estimated=1),
+        row(schema.Launch, 3, **matmul, start_ps=9 * US, end_ps=16 * US, bound="compute"),
+        row(schema.Launch, 4, name="stuck", start_ps=16 * US),
+        row(schema.Arena, 1, name="hbm0", kind="memory", size_bytes=1 << 30),
+        schema.Arena(2, "compute#1", "compute", 4096, 3072, 10240, 0, None),
+        row(schema.Buffer, 1, arena_id=1, size_bytes=2048, pinned=1),
+        row(schema.Buffer, 2, arena_id=2, size_bytes=1024),
+        schema.Finding(1, "deadlock", "error", "a wait can never pass:\n  queue q", 20 * US, 4, "[1]"),
+        time_ps=20 * US,
+        status="failed",
+    )
+
+
+def test_text(small):
+    expected = """\
+m.py on npu (1 PE), incomplete: the script failed
+  time     20.0 µs (simulated): 16.0 µs of work, 4.00 µs of setup
+  work     4 kernels, 1 copy
+  memory   3.00 KiB at the peak
+
+Time by kernel
+  share     time  launches  bound    kernel
+  83.3%  10.0 µs         2  compute  matmul
+  16.7%  2.00 µs         1  launch   relu (estimated)
+
+Time by region
+  share     time  launches  bound    region
+  83.3%  10.0 µs         2  compute  h/mlp
+  16.7%  2.00 µs         1  launch   (none) (estimated)
+
+Time by line
+  share     time  launches  bound    line
+  83.3%  10.0 µs         2  compute  m.py:41
+  16.7%  2.00 µs         1  launch   (none) (estimated)
+
+Copies
+      size     time  copies  direction
+  2.00 KiB  4.00 µs       1  upload
+
+Memory
+      peak  of
+  3.00 KiB  live buffers
+  6.00 KiB  reserved: pinned buffers, and planned arenas whole
+
+Planned arenas
+      size  lower bound  without reuse  arena
+  4.00 KiB     3.00 KiB       10.0 KiB  compute#1
+
+Findings
+  error: deadlock: a wait can never pass:
+    queue q
+"""
+    assert report(small) == expected
+
+
+def test_json(small):
+    found, source = json.loads(report(small, "json")), {"file": "m.py", "line": 41, "path": "/models/m.py"}
+    run = {"schema": 1, "complete": False, "status": "failed", "device": "npu", "clock": "simulated", "compiles": 1}
+    run |= {"time_ns": 20000, "setup_ns": 4000, "peak_bytes": 3072, "peak_reserved_bytes": 6144, "link_bytes": 35}
+    assert found.items() >= (run | {"host_fallbacks": []}).items()
+    first = {"index": 1, "name": "matmul", "region": "h/mlp", "start_ns": 4000, "duration_ns": 3000}
+    assert found["kernels"][0].items() >= (first | {"flops": 600, "bytes": 70, "bound": "memory"}).items()
+    assert [(k["index"], k["source"], k["estimated"], k["finished"]) for k in found["kernels"]] == [
+        (1, source, False, True),
+        (2, None, True, True),
+        (3, source, False, True),
+        (4, None, False, False),
+    ]
+    assert [(c["name"], c["bytes"], c["duration_ns"], c["setup"]) for c in found["copies"]] == [("w", 2048, 4000, True)]
+    assert found["arenas"] == [
+        {"name": "compute#1", "size_bytes": 4096, "lower_bound_bytes": 3072, "no_reuse_bytes": 10240}
+    ]
+    assert [(f["kind"], f["severity"], f["sources"]) for f in found["findings"]] == [("deadlock", "error", [source])]
+
+
+def test_csv_has_a_row_for_each_kernel(small):
+    rows = csv.DictReader(io.StringIO(report(small, "csv")))
+    assert [(row["index"], row["name"], row["duration_ns"], row["file"], row["line"]) for row in rows] == [
+        ("1", "matmul", "3000.0", "m.py", "41"),
+        ("2", "relu", "2000.0", "", ""),
+        ("3", "matmul", "7000.0", "m.py", "41"),
+        ("4", "stuck", "0.0", "", ""),
+    ]
+
+
+def test_a_long_table_sums_up_its_tail(handmade, row):
+    trace = handmade(*(row(schema.Launch, n, name=f"k{n}", end_ps=n * US) for n in range(1, 16)))
+    lines = [line.split() for line in report(trace).split("\n\n")[1].splitlines()[2:]]
+    assert [line[-1] for line in lines[:-1]] == [f"k{n}" for n in range(15, 5, -1)]
+    assert lines[-1] == ["12.5%", "15.0", "µs", "5", "(5", "more)"]
+
+
+def test_a_run_with_no_kernels_says_so_and_has_no_tables(handmade):
+    title, remark = report(handmade()).splitlines()
+    assert title == "m.py on npu (1 PE)"
+    assert "launched no kernels" in remark
+
+
+@pytest.fixture
+def named(handmade, row):
+    """A trace in which everything that a user can name has one name."""
+
+    def make(name):
+        return handmade(
+            schema.File(1, name, ""),
+            schema.Source(1, 1, 1),
+            row(schema.Queue, 1, name=name),
+            row(schema.Signal, 1, name=name),
+            row(schema.HostSpan, 1, name=name),
+            row(schema.Command, 1, queue_id=1, name=name, start_ps=0),
+            row(schema.Launch, 1, command_id=1, name=name, region=name, source_id=1, end_ps=US),
+            row(schema.Arena, 1, name=name, kind="memory"),
+            row(schema.Buffer, 1, name=name, arena_id=1, shape="[]"),
+            row(schema.Finding, 1, kind="race", severity="error", message=f"{name}\n{name}", source_ids="[1]"),
+            target=name,
+            device=name,
+        )
+
+    return make
+
+
+def test_no_control_character_reaches_the_terminal(named):
+    trace = named("\x1b[2J\x9b\r\x07")
+    texts = [report(trace, format) for format in ("text", "markdown", "csv")] + [state_text(trace, state_at(trace, 0))]
+    for text in texts:
+        assert r"\x1b" in text
+        assert text.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("name", ODD_NAMES)
+def test_names_stay_text_in_markdown(named, name):
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+    def parsed(name):
+        tokens = parser.parse(report(named(name), "markdown"))
+        return [leaf for token in tokens for leaf in token.children or [token]]
+
+    found = parsed(name)
+    assert [token.type for token in found] == [token.type for token in parsed("plain")]
+    shown = name.replace("\x1b", r"\x1b").replace("\r\n", r"\r\n")
+    assert [token.content for token in found].count(shown) == 2  # as the kernel, and as its region
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", "  =1"])
+def test_a_name_is_never_a_formula_in_csv(named, name):
+    (row,) = csv.DictReader(io.StringIO(report(named(name), "csv")))
+    assert row["name"] == row["region"] == row["file"] == f"'{name}"
+
+
+def test_names_come_back_whole_from_json_and_csv(named):
+    name = 'a,"b" 名=1'
+    trace = named(name)
+    assert json.loads(report(trace, "json"))["kernels"][0]["name"] == name
+    assert next(csv.DictReader(io.StringIO(report(trace, "csv"))))["name"] == name
+
+
+def test_wide_characters_keep_the_columns_aligned(handmade, row):
+    trace = handmade(row(schema.Signal, 1, name="名前名前", initial=1), row(schema.Signal, 2, name="e\u0301"))
+    assert state_text(trace, state_at(trace, 0)).splitlines()[-3:] == [
+        "  signal    value",
+        "  名前名前      1",
+        "  e\u0301             0",
+    ]
+
+
+def test_of_many_buffers_the_text_keeps_those_in_use_and_json_keeps_all(handmade, row):
+    trace = handmade(
+        row(schema.Queue, 1),
+        row(schema.Command, 1, queue_id=1, start_ps=0),
+        row(schema.Access, 1, command_id=1, buffer_id=1, writes=1),
+        row(schema.Arena, 1),
+        *(row(schema.Buffer, n, name=f"b{n}.", arena_id=1, size_bytes=n, shape="[]") for n in range(1, 41)),
+    )
+    state = state_at(trace, 0)
+    text = state_text(trace, state)
+    assert [n for n in range(1, 41) if f"b{n}." in text] == [1, *range(10, 41)]
+    assert "and 8 more" in text
+    assert len(state_json(trace, state)["buffers"]) == 40
