@@ -83,7 +83,11 @@ Spans = NDArray[np.void]
 
 def encode(packed: bytes | bytearray) -> tuple[int, int, int, bytes]:
     """Turn rows packed with `ROW` into a chunk's first start, last end, count and data."""
-    columns = np.frombuffer(packed, "<i8").reshape(-1, len(COLUMNS)).T.copy()
+    return encode_columns(np.frombuffer(packed, "<i8").reshape(-1, len(COLUMNS)).T.copy())
+
+
+def encode_columns(columns: NDArray[np.int64]) -> tuple[int, int, int, bytes]:
+    """A chunk's first start, last end, count and data, from an array with one row for each column. It is spoiled."""
     first, last = int(columns[_START].min()), int(columns[_END].max())
     columns[_END] -= columns[_START]
     columns[_START, 1:] = np.diff(columns[_START])

@@ -24,7 +24,7 @@ class Recorder:
         self.time_ps = 0  # how far the run has come
         self._counts: Counter[object] = Counter()
         self._files: dict[str, int] = {}
-        self._sources: dict[tuple[str, int], int] = {}
+        self.source_ids: dict[tuple[str, int], int] = {}
         self._lines: list[tuple[str, int] | None] = [None]
         self._names: dict[str, int] = {}
 
@@ -46,14 +46,14 @@ class Recorder:
 
     def source_id(self, where: tuple[str, int]) -> int:
         """The id of a path and line. The file is embedded when it is first named."""
-        known = self._sources.get(where)
+        known = self.source_ids.get(where)
         if known is None:
             path, line = where
             if path not in self._files:
                 self._files[path] = self.next_id(schema.File)
                 linecache.checkcache(path)
                 self.put(schema.File(self._files[path], path, "".join(linecache.getlines(path))))
-            known = self._sources[where] = self.next_id(schema.Source)
+            known = self.source_ids[where] = self.next_id(schema.Source)
             self._lines.append(where)
             self.put(schema.Source(known, self._files[path], line))
         return known
@@ -101,7 +101,7 @@ class Writer(Recorder):
     def __init__(self, path: Path, **facts: object) -> None:
         super().__init__()
         check_writable(path)
-        self.path = path
+        self.path = path = path.resolve()
         self.on_commit: Callable[[], None] = lambda: None
         self._dirty: dict[tuple[type, object], tuple[Any, ...]] = {}
         self._lock = threading.Lock()

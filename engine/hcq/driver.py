@@ -36,6 +36,7 @@ class Driver:
         self.allocator = self.executor.allocator
         self.now_ps = 0  # the host's clock; the device's is never ahead of it while the script runs
         self.driving = False
+        self.threaded = False  # a greenlet cannot change threads, so once several use the device none stays suspended
         self.queues: list[HardwareQueue] = []
         self._names: set[tuple[str, str]] = set()
         self.explicit_timelines: set[Signal] = set()
@@ -132,12 +133,10 @@ class Driver:
         if self.machine.executions and self._thread != threading.get_ident():
             raise KprofError("a kernel is in flight for another thread; call kprof.synchronize() there first")
         self._thread = threading.get_ident()
-        # A greenlet cannot change threads, so a thread that may end leaves none suspended.
-        lasting = threading.current_thread() is threading.main_thread()
         executor.ended = lambda: setattr(self, "_awake", True)
         self.driving = True
         try:
-            while not (done() or executor.errors) or (self.machine.executions and not lasting):
+            while not (done() or executor.errors) or (self.machine.executions and self.threaded):
                 self._awake = False
                 while not self._awake:
                     step()

@@ -54,6 +54,8 @@ class Runtime:
     @contextlib.contextmanager
     def call(self) -> Iterator[None]:
         """Every entry from the user's script goes through here."""
+        if threading.current_thread() is not threading.main_thread():
+            self.driver.threaded = True
         with _lock:
             if self.driver.driving:
                 raise KprofError("a kernel or a host call cannot use tensors, queues or signals")

@@ -1,15 +1,19 @@
 """The rows that a launch's greenlets record, on their way into the trace, and the totals drawn from them."""
 
+import struct
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
+from kprof.engine.core.dtypes import Array
 from kprof.trace import schema, spans
 from kprof.trace.spans import Kind
 from kprof.trace.writer import Recorder
 
-FULL_BYTES = spans.CHUNK_ROWS * spans.ROW.size
+#: The trace's columns with absolute times, then when the CPU command before this one ended, or 0 if it has none.
+RAW_ROW = struct.Struct(f"<{len(spans.COLUMNS) + 1}q")
+FULL_BYTES = spans.CHUNK_ROWS // 2 * RAW_ROW.size
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,10 @@ class Totals:
 
 
 class Detail:
-    """Greenlets append rows packed with `spans.ROW` to `spans` and `programs`, and flush them when full."""
+    """Greenlets append rows packed with `RAW_ROW` to `spans` and `programs`, and flush them when full."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, start_ps: int, dispatch_ps: int) -> None:
+        self._recorder, self._start_ps, self._dispatch_ps = recorder, start_ps, dispatch_ps
         self.id = recorder.next_id(Detail)
         self.spans = bytearray()
         self.programs = bytearray()
@@ -38,12 +42,27 @@ class Detail:
     def flush(self, everything: bool = False) -> None:
         for stream, packed in (("spans", self.spans), ("programs", self.programs)):
             if len(packed) >= (1 if everything else FULL_BYTES):
-                data = bytes(packed)
+                columns = self._columns(bytes(packed))
                 packed.clear()  # in place: the greenlets hold it
                 if stream == "spans":
-                    self._add_up(np.frombuffer(data, spans.DTYPE))
-                chunk = schema.Chunk(self._recorder.next_id(schema.Chunk), self.id, stream, *spans.encode(data))
-                self._recorder.put(chunk)
+                    self._add_up(dict(zip(spans.COLUMNS, columns, strict=True)))
+                chunk_id = self._recorder.next_id(schema.Chunk)
+                self._recorder.put(schema.Chunk(chunk_id, self.id, stream, *spans.encode_columns(columns)))
+
+    def _columns(self, packed: bytes) -> Array:
+        """The rows as the trace has them: with their CPU commands, and with times from the launch's start."""
+        raw = np.frombuffer(packed, "<i8").reshape(-1, len(spans.COLUMNS) + 1).T
+        dispatched = np.flatnonzero(raw[-1])
+        columns = np.zeros((len(spans.COLUMNS), raw.shape[1] + len(dispatched)), "<i8")
+        columns[:, : raw.shape[1]] = raw[:-1]
+        cpu = dict(zip(spans.COLUMNS, columns[:, raw.shape[1] :], strict=True))
+        for name in ("pe", "program", "source_id"):
+            cpu[name][:] = raw[spans.COLUMNS.index(name), dispatched]
+        cpu["kind"][:], cpu["arg"][:], cpu["end_ps"][:] = Kind.CPU, -1, raw[-1, dispatched]
+        cpu["start_ps"][:] = cpu["end_ps"] - self._dispatch_ps
+        for name in ("start_ps", "end_ps"):
+            columns[spans.COLUMNS.index(name)] -= self._start_ps
+        return columns
 
     def totals(self) -> Totals:
         self.flush(everything=True)
@@ -59,8 +78,8 @@ class Detail:
             bound=moving if busiest.pop("dma") > max(busiest.values()) else "compute",
         )
 
-    def _add_up(self, rows: spans.Spans) -> None:
-        kind, pe, start, end = (rows[name].copy() for name in ("kind", "pe", "start_ps", "end_ps"))
+    def _add_up(self, rows: dict[str, Array]) -> None:
+        kind, pe, start, end = rows["kind"], rows["pe"], rows["start_ps"].copy(), rows["end_ps"]
         gemm, vector = kind == Kind.GEMM, kind == Kind.MATH
         dma = np.flatnonzero((kind == Kind.READ) | (kind == Kind.WRITE))
         self._sums["gemm"] += 2 * int((rows["m"][gemm] * rows["k"][gemm] * rows["n"][gemm]).sum())

@@ -9,13 +9,13 @@ import numpy as np
 import simpy
 
 from kprof.engine.core.errors import Fault
-from kprof.engine.sim.detail import Detail, Totals
+from kprof.engine.sim.detail import RAW_ROW, Detail, Totals
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.fabric import CopyClaim
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.program import Lock, Program
 from kprof.engine.sim.strand import Cancelled, Hardware, Pe, Strand
-from kprof.trace.spans import ROW, Kind
+from kprof.trace.spans import Kind
 from kprof.trace.writer import Recorder
 
 
@@ -40,8 +40,8 @@ class Execution:
     """A job that is being simulated."""
 
     def __init__(self, machine: "Machine", job: Job, start_ps: int) -> None:
-        self.job, self.name, self.start_ps = job, job.name, start_ps
-        self.detail = Detail(machine.recorder)
+        self.job, self.name = job, job.name
+        self.detail = Detail(machine.recorder, start_ps, machine.costs.dispatch_ps)
         self.error: BaseException | None = None
         self.locks: dict[Hashable, Lock] = {}
         self.resident: dict[int, Program] = {}
@@ -64,9 +64,9 @@ class Execution:
 
     def retire(self, program: Program, kind: Kind) -> None:
         del self.resident[program.program]
-        life = (program.start_ps - self.start_ps, program.now_ps - self.start_ps)
-        self.detail.programs += ROW.pack(
-            kind, program.pe.number, program.program, *life, program.source_id, 0, -1, 0, 0, 0, 0, 0
+        life = (program.start_ps, program.now_ps)
+        self.detail.programs += RAW_ROW.pack(
+            kind, program.pe.number, program.program, *life, program.source_id, 0, -1, 0, 0, 0, 0, 0, 0
         )
         self.detail.flush()
 

@@ -1,12 +1,12 @@
 """Device memory: a virtual address space, an HBM for each cube, and the mapping between them."""
 
 import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from kprof.engine.core.dtypes import Array
+from kprof.engine.core.dtypes import Array, DType
 from kprof.engine.sim.device import Device
 
 ALIGNMENT = 256
@@ -46,6 +46,7 @@ class Mapping:
     size_bytes: int
     hbm: int  # the number of its cube
     physical: int
+    typed: dict[DType, Array] = field(default_factory=dict)  # views of `data`, kept for tile kernels
 
     @cached_property
     def data(self) -> Array:

@@ -23,11 +23,12 @@ class Port(Protocol):
 
     program: int
     source_id: int
+    source_ids: dict[Line, int]  # what `locate` is known to answer
 
     def locate(self, line: Line) -> int:
         """The id to put in `source_id` for a line."""
 
-    def translate(self, address: int, size_bytes: int) -> Mapping | None:
+    def translate(self, address: int, size_bytes: int) -> Mapping:
         """The MMU. Raises `LookupError` for a range that is not mapped."""
 
     def reserve(self, size_bytes: int, shape: Shape, dtype: DType) -> Slot:

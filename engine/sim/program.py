@@ -87,7 +87,7 @@ class Program(Strand):
     # Composites
 
     def composite(self, op: str, m: int, k: int, n: int, body: Callable[[Port], None]) -> Completion:
-        self._dispatch(shared=True)
+        self.dispatch()
         handle = Completion()
         self._composites.append((handle, self.source_id, (self.hardware.recorder.name_id(op), m, k, n), body))
         if not self.pe.shared:
@@ -117,7 +117,7 @@ class Program(Strand):
                 self.run.fail(error, scheduler)
             scheduler.now_ps = max(scheduler.now_ps, scheduler.last_write[0])
             scheduler.sync()
-            scheduler.record(Kind.COMPOSITE, start_ps, scheduler.now_ps, op, m=m, k=k, n=n)
+            scheduler.record(Kind.COMPOSITE, start_ps, scheduler.now_ps, op, (m, k, n))
             del body  # and with it the composite's workspace
             self._composites.popleft()
             handle.done = True
@@ -128,7 +128,7 @@ class Program(Strand):
     # Locks
 
     def acquire(self, key: Hashable, name: str) -> None:
-        self._dispatch(shared=True)
+        self.dispatch()
         lock = self.run.locks.get(key)
         if lock is None:
             self.run.locks[key] = Lock(name, self)

@@ -1,5 +1,7 @@
 """A PE's scratchpad, and the slots that tiles take in it."""
 
+from heapq import heappop, heappush
+
 from kprof.engine.core.dtypes import DType
 
 Shape = tuple[int, ...]
@@ -8,20 +10,26 @@ Shape = tuple[int, ...]
 class Scratchpad:
     """Counts bytes. A dropped slot drains: it stays taken until the last command that uses it has ended."""
 
-    __slots__ = ("capacity", "draining", "live", "used")
+    __slots__ = ("capacity", "draining", "dropped", "live", "used")
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.used = 0
         self.live: dict[int, tuple[int, Shape, DType, int]] = {}  # bytes, shape, dtype and source of each slot
-        self.draining: list[tuple[int, int]] = []  # when each dropped slot is free, and its bytes
+        self.dropped: list[tuple[int, int]] = []  # when each dropped slot is free, and its bytes
+        self.draining: list[tuple[int, int]] = []  # a heap of those that were still busy when space ran out
 
     def room_at(self, size_bytes: int, now_ps: int) -> int | None:
         """Let slots drain until `size_bytes` fit, and say when that is; `None` if live slots leave no room."""
-        self.draining.sort(reverse=True)
-        while self.draining and (self.draining[-1][0] <= now_ps or self.used + size_bytes > self.capacity):
-            free_ps, freed = self.draining.pop()
-            now_ps = max(now_ps, free_ps)
+        for entry in self.dropped:
+            if entry[0] <= now_ps:
+                self.used -= entry[1]
+            else:
+                heappush(self.draining, entry)
+        self.dropped.clear()
+        while self.draining and self.used + size_bytes > self.capacity:
+            free_ps, freed = heappop(self.draining)
+            now_ps = free_ps if free_ps > now_ps else now_ps
             self.used -= freed
         return now_ps if self.used + size_bytes <= self.capacity else None
 
@@ -41,5 +49,6 @@ class Slot:
         pad.live[id(self)] = (size_bytes, shape, dtype, source_id)
 
     def __del__(self) -> None:
-        del self.pad.live[id(self)]
-        self.pad.draining.append((self.busy_ps, self.size_bytes))
+        pad = self.pad
+        del pad.live[id(self)]
+        pad.dropped.append((self.busy_ps, self.size_bytes))

@@ -6,24 +6,26 @@ SimPy only before it touches something that others share, and only if someone el
 one instant are ordered by PE, so the result does not depend on how often anyone yields.
 """
 
+import struct
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-import simpy
-from greenlet import greenlet
-
 from kprof.engine.core.ops import ELEMENTWISE
 from kprof.engine.core.site import Line
+from kprof.engine.sim.clock import Clock, Turn
 from kprof.engine.sim.costs import PS_PER_SECOND, Costs
-from kprof.engine.sim.detail import FULL_BYTES, Detail
+from kprof.engine.sim.detail import FULL_BYTES, RAW_ROW, Detail
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.fabric import Fabric, Route
 from kprof.engine.sim.memory import Mapping, Memory
 from kprof.engine.sim.scratchpad import Slot
-from kprof.trace.spans import ROW, Kind
+from kprof.trace.spans import Kind
 from kprof.trace.writer import Recorder
 
-_pack = ROW.pack
+# Packing is a tenth of a command's cost, so the commonest rows leave out the columns that are always 0.
+_pack = RAW_ROW.pack
+_pack_dma = struct.Struct("<6q8x3q24xq").pack
+_pack_wait = struct.Struct("<8q48x").pack
 _SPECIAL = frozenset(name for name, op in ELEMENTWISE.items() if op.special)
 _CPU, _READ, _WRITE, _GEMM, _MATH = map(int, (Kind.CPU, Kind.READ, Kind.WRITE, Kind.GEMM, Kind.MATH))
 _WAIT_READ, _WAIT_GEMM, _WAIT_MATH = map(int, (Kind.WAIT_READ, Kind.WAIT_GEMM, Kind.WAIT_MATH))
@@ -39,10 +41,11 @@ class Hardware:
     def __init__(self, device: Device, recorder: Recorder) -> None:
         self.device = device
         self.recorder = recorder
-        self.env = simpy.Environment()
+        self.env = Clock()
         self.costs = Costs(device)
         self.fabric = Fabric(device)
         self.memory = Memory(device)
+        self.math_commands: dict[tuple[str, int, int], tuple[int, int]] = {}  # each one's duration and name
         self.always_yield = False  # yield before every command, as stepping needs; it changes no result
 
 
@@ -61,7 +64,6 @@ class Pe:
 class Run(Protocol):
     """What a strand needs to know of its launch."""
 
-    start_ps: int
     detail: Detail
     error: BaseException | None
 
@@ -71,49 +73,43 @@ class Strand:
         self.hardware, self.run, self.pe, self.program = hardware, run, pe, program
         self.now_ps = now_ps
         self.source_id = 0
+        self.source_ids: dict[Line, int] = hardware.recorder.source_ids
         self.locate: Callable[[Line], int] = hardware.recorder.source_id
-        self.translate: Callable[[int, int], Mapping | None] = hardware.memory.translate
+        self.translate: Callable[[int, int], Mapping] = hardware.memory.translate
         self.blocked: tuple[Kind, int] | None = None  # its wait and that wait's name, while it has no end
         self.last_write = (0, -1)  # when its writes end, and the argument of the last
         self.last_read = (0, -1)
-        self._env, self._costs = hardware.env, hardware.costs
+        self._clock, self._costs = hardware.env, hardware.costs
         self._dispatch_ps = 0 if scheduler else hardware.costs.dispatch_ps
-        self._dma_bandwidth = hardware.device.pe.dma.bandwidth
+        self._dma_bandwidth, self._burst = hardware.device.pe.dma.bandwidth, hardware.device.pe.dma.burst
         self._always_yield, self._scheduler = hardware.always_yield, scheduler
-        self._rows, self._zero_ps = run.detail.spans, run.start_ps
-        self._priority = simpy.events.EventPriority(2 + 2 * pe.number + scheduler)  # after the queues' events
-        self._event = simpy.Event(hardware.env)
-        self._event._ok = True  # it is scheduled directly and used again, which is half the cost of a timeout
-        self._greenlet: greenlet
+        self._rows, self._number, self._math = run.detail.spans, pe.number, hardware.math_commands
+        self._dispatches = int(self._dispatch_ps > 0)
+        self._turn = Turn(hardware.env, 2 + 2 * pe.number + scheduler)
 
     # Taking turns
 
     def start(self, main: Callable[[], None]) -> None:
-        def enter(_: simpy.Event) -> None:
-            self._greenlet = greenlet(main)  # made here, so that its parent is whoever drives SimPy
-            self._greenlet.switch()
-
-        self._event.callbacks = [enter]
-        self._env.schedule(self._event, self._priority, self.now_ps - self._env.now)
+        self._clock.start(self._turn, self.now_ps, main)
 
     def sync(self) -> None:
         """Let everything that comes before this strand's present happen."""
-        if self.now_ps >= self._env.peek() or self._always_yield:
-            self._event.callbacks = [self._greenlet.switch]
-            self._env.schedule(self._event, self._priority, self.now_ps - self._env.now)
-            self._greenlet.parent.switch()  # type: ignore[union-attr]
+        if self._always_yield:
+            self._clock.resume(self._turn, self.now_ps)
+            self._clock.suspend(self._turn)
+        else:
+            self._clock.reach(self._turn, self.now_ps)
 
     def block(self, kind: Kind, name_id: int = 0) -> None:
         """Wait until another strand calls `wake`. The caller has synced."""
         self.blocked = (kind, name_id)
-        self._greenlet.parent.switch()  # type: ignore[union-attr]
-        self.wait_until(int(self._env.now), kind, name_id=name_id)
+        self._clock.suspend(self._turn)
+        self.wait_until(int(self._clock.now), kind, name_id=name_id)
 
     def wake(self, time_ps: int) -> None:
         if self.blocked:
             self.blocked = None
-            self._event.callbacks = [self._greenlet.switch]
-            self._env.schedule(self._event, self._priority, max(time_ps, self.now_ps) - self._env.now)
+            self._clock.resume(self._turn, max(time_ps, self.now_ps))
 
     def check(self) -> None:
         if self.run.error is not None:
@@ -122,14 +118,14 @@ class Strand:
     # Waiting
 
     def wait_until(self, time_ps: int, kind: int, arg: int = -1, name_id: int = 0) -> None:
-        if time_ps > self.now_ps:
-            if not self._scheduler:  # its waits are no state of the program
-                self.record(kind, self.now_ps, time_ps, name_id, arg)
+        now = self.now_ps
+        if time_ps > now:
             self.now_ps = time_ps
+            if not self._scheduler:  # its waits are no state of the program
+                self._rows += _pack_wait(kind, self._number, self.program, now, time_ps, self.source_id, name_id, arg)
 
     def use(self, slot: Slot) -> None:
-        if slot.ready_ps > self.now_ps:
-            self.wait_until(slot.ready_ps, slot.wait, slot.arg)
+        self.wait_until(slot.ready_ps, slot.wait, slot.arg)
 
     def drain(self) -> None:
         """Wait for all the commands that this strand has issued."""
@@ -143,92 +139,119 @@ class Strand:
     def transfer(
         self, write: bool, slot: Slot | None, hbm: int, arg: int, offset: int, size_bytes: int, run_bytes: int
     ) -> None:
-        if write and slot is not None:
-            self.use(slot)
-        self._dispatch(shared=True)
-        pe, now = self.pe, self.now_ps
-        route = pe.routes.get(2 * hbm + write)
-        if route is None:
+        if write and slot is not None and slot.ready_ps > self.now_ps:
+            self.wait_until(slot.ready_ps, slot.wait, slot.arg)
+        self.now_ps = now = self.now_ps + self._dispatch_ps
+        if self._always_yield:
+            self.sync()
+        else:
+            self._clock.reach(self._turn, now)
+        if self.run.error is not None:
+            raise Cancelled
+        pe = self.pe
+        try:
+            channels, latency_ps, crosses_chips = pe.routes[2 * hbm + write]
+        except KeyError:
             route = pe.routes[2 * hbm + write] = self.hardware.fabric.route(pe.cube, hbm, write)
+            channels, latency_ps, crosses_chips = route
         # The engine and each channel serve the transfer in turn with others; it is through when all have.
-        work = -self._costs.wire_bytes(size_bytes, run_bytes) * PS_PER_SECOND
+        # `work` is negative so that dividing it rounds up.
+        wire_bytes = self._costs.wire_bytes(size_bytes, run_bytes) if run_bytes % self._burst else size_bytes
+        work = -wire_bytes * PS_PER_SECOND
         start = pe.dma_ps if pe.dma_ps > now else now
         through = start - work // self._dma_bandwidth
-        for channel in route.channels:
+        for channel in channels:
             free = channel.free_ps
             channel.free_ps = free = (free if free > now else now) - work // channel.bandwidth
             if free > through:
                 through = free
         pe.dma_ps = through
-        end = through + route.latency_ps
-        if route.crosses_chips:
+        end = through + latency_ps
+        if crosses_chips:
             self.run.detail.link_bytes += size_bytes
-        if write:
-            self.last_write = max(self.last_write, (end, arg))
-        else:
-            self.last_read = max(self.last_read, (end, arg))
+        if write and end > self.last_write[0]:
+            self.last_write = (end, arg)
+        elif not write and end > self.last_read[0]:
+            self.last_read = (end, arg)
         if slot is not None:
             if end > slot.busy_ps:
                 slot.busy_ps = end
             if not write:
                 slot.ready_ps, slot.wait, slot.arg = end, _WAIT_READ, arg
-        self.record(_WRITE if write else _READ, start, end, 0, arg, offset, size_bytes)
+        kind, issue = _WRITE if write else _READ, now * self._dispatches
+        self._rows += _pack_dma(
+            kind, self._number, self.program, start, end, self.source_id, arg, offset, size_bytes, issue
+        )
+        if len(self._rows) >= FULL_BYTES:
+            self.run.detail.flush()
 
     def math(
         self, op: str, operands: Iterable[Slot], result: Slot, elements: int, itemsize: int, axis: int = -1
     ) -> None:
-        for slot in operands:
-            self.use(slot)
-        self._dispatch(shared=self.pe.shared)
-        start = max(self.pe.vector_ps, self.now_ps)
-        end = self.pe.vector_ps = start + self._costs.math_ps(elements, itemsize, op in _SPECIAL)
+        now, pe = self._issue(operands), self.pe
+        try:
+            duration_ps, name_id = self._math[op, elements, itemsize]
+        except KeyError:
+            found = self._costs.math_ps(elements, itemsize, op in _SPECIAL), self.hardware.recorder.name_id(op)
+            duration_ps, name_id = self._math[op, elements, itemsize] = found
+        start = pe.vector_ps if pe.vector_ps > now else now
+        end = pe.vector_ps = start + duration_ps
         _occupy(operands, result, end, _WAIT_MATH)
-        self.record(_MATH, start, end, self.hardware.recorder.name_id(op), -1, 0, 0, elements, axis)
+        self._rows += _pack(
+            _MATH,
+            self._number,
+            self.program,
+            start,
+            end,
+            self.source_id,
+            name_id,
+            -1,
+            0,
+            0,
+            elements,
+            axis,
+            0,
+            now * self._dispatches,
+        )
+        if len(self._rows) >= FULL_BYTES:
+            self.run.detail.flush()
 
     def gemm(self, operands: Iterable[Slot], result: Slot, batch: int, m: int, k: int, n: int, itemsize: int) -> None:
-        for slot in operands:
-            self.use(slot)
-        self._dispatch(shared=self.pe.shared)
-        start = max(self.pe.gemm_ps, self.now_ps)
+        now = self._issue(operands)
+        start = max(now, self.pe.gemm_ps)
         end = self.pe.gemm_ps = start + self._costs.gemm_ps(batch, m, k, n, itemsize)
         _occupy(operands, result, end, _WAIT_GEMM)
-        self.record(_GEMM, start, end, 0, -1, 0, 0, batch * m, k, n)
+        self.record(_GEMM, start, end, 0, (batch * m, k, n), now)
 
     def cycles(self, count: int) -> None:
-        end = self.now_ps + self._costs.cycles_ps(count)
-        self.record(_CPU, self.now_ps, end, self.hardware.recorder.name_id("cycles"))
-        self.now_ps = end
+        start = self.now_ps
+        self.now_ps += self._costs.cycles_ps(count)
+        self.record(_CPU, start, self.now_ps, self.hardware.recorder.name_id("cycles"))
 
-    def _dispatch(self, shared: bool) -> None:
+    def dispatch(self) -> None:
+        """The CPU's part of a command that touches shared state and has no row of its own yet."""
         if self._dispatch_ps:
-            now = self.now_ps
-            self.now_ps = now + self._dispatch_ps
-            self.record(_CPU, now, self.now_ps)
-        if shared or self._always_yield:
+            self.record(_CPU, self.now_ps, self.now_ps + self._dispatch_ps, 0)
+            self.now_ps += self._dispatch_ps
+        self.sync()
+        self.check()
+
+    def _issue(self, operands: Iterable[Slot]) -> int:
+        """Wait for a command's operands and dispatch it. Returns the time at which its engine gets it."""
+        for slot in operands:
+            if slot.ready_ps > self.now_ps:
+                self.wait_until(slot.ready_ps, slot.wait, slot.arg)
+        self.now_ps += self._dispatch_ps
+        if self.pe.shared or self._always_yield:
             self.sync()
-            if self.run.error is not None:
-                raise Cancelled
+        return self.now_ps
 
     def record(
-        self,
-        kind: int,
-        start_ps: int,
-        end_ps: int,
-        op: int = 0,
-        arg: int = -1,
-        offset: int = 0,
-        size_bytes: int = 0,
-        m: int = 0,
-        k: int = 0,
-        n: int = 0,
+        self, kind: int, start_ps: int, end_ps: int, op: int, mkn: tuple[int, int, int] = (0, 0, 0), issue_ps: int = 0
     ) -> None:
-        zero, rows = self._zero_ps, self._rows
-        start, end = start_ps - zero, end_ps - zero
-        rows += _pack(
-            kind, self.pe.number, self.program, start, end, self.source_id, op, arg, offset, size_bytes, m, k, n
-        )
-        if len(rows) >= FULL_BYTES:
-            self.run.detail.flush()
+        row = (kind, self._number, self.program, start_ps, end_ps, self.source_id, op, -1, 0, 0, *mkn)
+        self._rows += _pack(*row, issue_ps * self._dispatches)
+        self.run.detail.flush()
 
 
 def _occupy(operands: Iterable[Slot], result: Slot, end_ps: int, wait: int) -> None:

@@ -4,6 +4,8 @@ import dis
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 
+from kprof.engine.tensor.base import TensorBase
+
 _REBINDING = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_DEREF", "DELETE_DEREF"}
 
 
@@ -15,7 +17,8 @@ def as_of_now(function: FunctionType) -> FunctionType:
     names, assigned = _names(function.__code__)
     if assigned.intersection((*names, *function.__code__.co_freevars)):
         return function
-    scope = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    # Not the tensors that it does not name: a launch must not keep them alive.
+    scope = {k: v for k, v in function.__globals__.copy().items() if k in names or not issubclass(type(v), TensorBase)}
     cells = tuple(map(_copied, function.__closure__ or ()))
     copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
@@ -32,7 +35,7 @@ def _copied(cell: CellType) -> CellType:
 @lru_cache(maxsize=1024)
 def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The global names that code and the functions inside it may use, and the outer names that they assign."""
-    names = {"__name__", "__file__", "__builtins__", "__package__", "__spec__", "__loader__", *code.co_names}
+    names = set(code.co_names)
     assigned = {step.argval for step in dis.get_instructions(code) if step.opname in _REBINDING}
     for inner in code.co_consts:
         if isinstance(inner, CodeType):

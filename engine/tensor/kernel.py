@@ -61,7 +61,7 @@ class _Call:
         return Work(job=Job(self.name, math.prod(self.grid), self.body(places, not missing, written)))
 
     def body(
-        self, places: Sequence[tuple[int, int, Mapping | None]], values: bool, written: Callable[[Mapping], None]
+        self, places: Sequence[tuple[int, int, Mapping]], values: bool, written: Callable[[Mapping], None]
     ) -> Callable[[Port], None]:
         def given(arg: Any) -> Any:
             if isinstance(arg, _TensorArg):
@@ -113,9 +113,8 @@ class TileKernel:
         """The commands of one program, from a run with no simulator and no values."""
         call, uses = self._bind(grid, args, kwargs)
         listing = Listing(program, dispatch_cycles)
-        call.body([((at + 1) << 40, use.tensor.nbytes, None) for at, use in enumerate(uses)], False, lambda _: None)(
-            listing
-        )
+        ranges = [((at + 1) << 40, use.tensor.nbytes) for at, use in enumerate(uses)]
+        call.body([(*each, listing.translate(*each)) for each in ranges], False, lambda _: None)(listing)
         return listing.commands
 
     def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -23,7 +23,7 @@ class Run:
     def __init__(self, path: Path, device: Device, values: ValueMode, target: str) -> None:
         self.path = path.resolve()
         self.writer = Writer(
-            self.path,
+            path,
             kprof=kprof.__version__,
             target=target,
             device=device.name,

@@ -67,7 +67,9 @@ def _workspace_bytes(a: Tile | Ref, b: Tile | Ref, carried: DType, side: int) ->
 
 
 def _move(port: Port, write: bool, slot: Slot, block: Ref) -> None:
-    port.transfer(write, slot, block.hbm, block.arg, block.offset, block.layout.size_bytes, block.layout.run_bytes)
+    port.transfer(
+        write, slot, block.mapping.hbm, block.arg, block.offset, block.layout.size_bytes, block.layout.run_bytes
+    )
 
 
 def _blocks(length: int, side: int) -> list[range]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.site import Line
+from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.port import Completion, Port
 from kprof.engine.sim.scratchpad import Scratchpad, Shape, Slot
 
@@ -27,6 +28,7 @@ class Listing:
 
     def __init__(self, program: int, dispatch_cycles: int) -> None:
         self.program, self.source_id = program, 0
+        self.source_ids: dict[Line, int] = {}
         self.free_bytes = 1 << 62
         self.commands: list[Command] = []
         self._dispatch_cycles = dispatch_cycles
@@ -37,8 +39,8 @@ class Listing:
         self._line = line
         return 0
 
-    def translate(self, address: int, size_bytes: int) -> None:
-        return None
+    def translate(self, address: int, size_bytes: int) -> Mapping:
+        return Mapping(address, size_bytes, 0, 0)
 
     def reserve(self, size_bytes: int, shape: Shape, dtype: DType) -> Slot:
         return Slot(self._pad, size_bytes, shape, dtype, 0)

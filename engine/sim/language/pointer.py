@@ -4,7 +4,7 @@ import math
 import operator
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Argument:
     dtype: DType
     address: int
     size_bytes: int
-    mapping: Mapping | None  # None when commands are only listed
+    mapping: Mapping
 
 
 class Pointer:
@@ -42,7 +42,9 @@ class Pointer:
         return self.argument.address + self.offset
 
     def __add__(self, size_bytes: SupportsIndex) -> "Pointer":
-        return Pointer(self.argument, self.offset + operator.index(size_bytes))
+        return Pointer(
+            self.argument, self.offset + (size_bytes if type(size_bytes) is int else operator.index(size_bytes))
+        )
 
     __radd__ = __add__
 
@@ -55,7 +57,8 @@ class Pointer:
         return self.argument.dtype
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Layout:
     """The shape of an access, and what follows from it."""
 
     shape: Shape
@@ -63,6 +66,7 @@ class Layout(NamedTuple):
     strides: Shape  # in bytes
     size_bytes: int
     run_bytes: int
+    contiguous: bool
     low: int  # it touches bytes from `low` up to `high`, counted from its address
     high: int
 
@@ -71,22 +75,24 @@ def layout_of(shape: Shape, dtype: DType, strides: Shape | None) -> Layout:
     if any(length < 0 for length in shape):
         raise ValueError(f"a tile cannot have the shape {shape}")
     size = dtype.itemsize
-    if strides is None:
-        strides = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    elif len(strides) != len(shape) or any(stride % size for stride in strides):
+    dense = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides = dense if strides is None else strides
+    if len(strides) != len(shape) or any(stride % size for stride in strides):
         raise ValueError(f"strides count bytes: {strides} does not suit a tile {dtype}{list(shape)}")
     reach = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + size
     run = contiguous_run((length, stride // size) for length, stride in zip(shape, strides, strict=True))
     elements = math.prod(shape)
-    return Layout(shape, dtype, strides, elements * size, run * size, *((low, high) if elements else (0, 0)))
+    reached = (low, high) if elements else (0, 0)
+    return Layout(shape, dtype, strides, elements * size, run * size, strides == dense, *reached)
 
 
-class Ref(NamedTuple):
+@dataclass(slots=True)
+class Ref:
     """Memory that is named and not loaded. Its bounds have been checked."""
 
     layout: Layout
-    mapping: Mapping | None
+    mapping: Mapping
     address: int
     arg: int  # the argument's position, or -1 for a plain address
     offset: int  # from that argument's start, or the address
@@ -99,17 +105,8 @@ class Ref(NamedTuple):
     def dtype(self) -> DType:
         return self.layout.dtype
 
-    @property
-    def hbm(self) -> int:
-        return self.mapping.hbm if self.mapping else 0
-
     def memory(self) -> Array:
-        """A view of the bytes themselves."""
-        layout, mapping = self.layout, self.mapping
-        assert mapping is not None
-        return np.ndarray(
-            layout.shape, layout.dtype.dtype, mapping.data, self.address - mapping.address, layout.strides
-        )
+        return view(self.layout, self.mapping, self.address)
 
     def block(self, rows: range, columns: range) -> "Ref":
         """A block of a matrix."""
@@ -117,6 +114,21 @@ class Ref(NamedTuple):
         skip = rows.start * strides[0] + columns.start * strides[1]
         layout = layout_of((len(rows), len(columns)), self.dtype, strides)
         return Ref(layout, self.mapping, self.address + skip, self.arg, self.offset + skip)
+
+
+def view(layout: Layout, mapping: Mapping, address: int) -> Array:
+    """The bytes themselves, as an array."""
+    start, dtype = address - mapping.address, layout.dtype
+    if not layout.contiguous or start % dtype.itemsize:
+        return np.ndarray(layout.shape, dtype.dtype, mapping.data, start, layout.strides)
+    try:
+        elements = mapping.typed[dtype]
+    except KeyError:
+        elements = mapping.typed[dtype] = mapping.data[: mapping.size_bytes // dtype.itemsize * dtype.itemsize].view(
+            dtype.dtype
+        )
+    flat = elements[start // dtype.itemsize : (start + layout.size_bytes) // dtype.itemsize]
+    return flat if len(layout.shape) == 1 else flat.reshape(layout.shape)
 
 
 def as_shape(shape: Any) -> Shape:

@@ -3,6 +3,8 @@
 import math
 import operator
 import sys
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,8 @@ from kprof.engine.sim.scratchpad import Shape, Slot
 def mark(port: Port, depth: int) -> None:
     """Put the next commands on the line of the frame `depth` calls above the caller."""
     frame = sys._getframe(depth + 1)
-    port.source_id = port.locate((frame.f_code.co_filename, frame.f_lineno))
+    line = (frame.f_code.co_filename, frame.f_lineno)
+    port.source_id = port.source_ids.get(line) or port.locate(line)
 
 
 class Tile(Operators):
@@ -86,29 +89,41 @@ class Tile(Operators):
 
 def elementwise(port: Port, op: str, operands: tuple[Any, ...], values: bool) -> Tile:
     """One math command on tiles and numbers, with NumPy's broadcasting and types."""
-    shape: Shape = ()
-    slots, types, inputs = [], [], []
+    slots: list[Slot] = []
+    inputs: list[Any] = []
+    kinds: list[Any] = [op]
     for operand in operands:
         if type(operand) is Tile:
-            if operand.shape != shape:
-                shape = _broadcast(op, shape, operand.shape) if shape else operand.shape
             slots.append(operand._slot)
-            types.append(operand.dtype)
             inputs.append(operand._data)
+            kinds += (operand.dtype, operand.shape)
         else:
             number = operand.item() if isinstance(operand, np.generic) else operand
             if not isinstance(number, int | float):
                 raise TypeError(f"{op} takes tiles and numbers, not {type(operand).__name__}")
-            types.append(promotable(number))  # type: ignore[arg-type]
-            inputs.append(number)  # type: ignore[arg-type]
-    signature = ops.signature(op, *types)
-    dtype, elements = signature[-1], math.prod(shape)
+            inputs.append(number)
+            kinds += (promotable(number), ())
+    shape, dtype, elements, itemsize, casts, compute = _plan(*kinds)
     slot = port.reserve(elements * dtype.itemsize, shape, dtype)
-    port.math(op, slots, slot, elements, signature[-2].itemsize)
+    port.math(op, slots, slot, elements, itemsize)
     if not values:
         return Tile(port, slot, shape, dtype, None)
-    arrays = [np.asarray(value, wanted.dtype) for value, wanted in zip(inputs, signature, strict=False)]
-    return Tile(port, slot, shape, dtype, np.asarray(ops.ELEMENTWISE[op].compute(*arrays)))
+    for at, wanted in casts:
+        inputs[at] = np.asarray(inputs[at], wanted.dtype)
+    return Tile(port, slot, shape, dtype, compute(*inputs) if shape else np.asarray(compute(*inputs)))
+
+
+@lru_cache(maxsize=4096)
+def _plan(op: str, *kinds: Any) -> tuple[Shape, DType, int, int, list[tuple[int, DType]], Callable[..., Array]]:
+    """From each operand's type and shape: the result's, the work, the casts, and the function."""
+    types, shapes = kinds[::2], kinds[1::2]
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"{op}: tiles of shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+    *wanted, dtype = ops.signature(op, *types)
+    casts = [(at, wanted[at]) for at, given in enumerate(types) if given is not wanted[at]]
+    return shape, dtype, math.prod(shape), wanted[-1].itemsize, casts, ops.ELEMENTWISE[op].compute
 
 
 def reduction(port: Port, op: str, tile: Tile, axis: int | None) -> Tile:
@@ -128,10 +143,3 @@ def check_tile(op: str, value: object) -> Tile:
     if not isinstance(value, Tile):
         raise TypeError(f"{op} needs a tile, not {type(value).__name__}; tl.load, tl.full and tl.arange make them")
     return value
-
-
-def _broadcast(op: str, a: Shape, b: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(a, b)
-    except ValueError:
-        raise ValueError(f"{op}: tiles of shapes {a} and {b} do not broadcast") from None

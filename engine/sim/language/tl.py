@@ -5,8 +5,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,13 +14,15 @@ from kprof.engine.core.dtypes import I32, Array, DType, accumulator, as_dtype
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import Line, describe
 from kprof.engine.sim.language import composite
-from kprof.engine.sim.language.pointer import Layout, Pointer, Ref, as_shape, layout_of, warn_reinterpreted
+from kprof.engine.sim.language.pointer import Layout, Pointer, Ref, as_shape, layout_of, view, warn_reinterpreted
 from kprof.engine.sim.language.tile import Tile, check_tile, elementwise, mark, reduction
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.port import Completion, Port
 from kprof.engine.sim.scratchpad import Shape
 
 Address = Pointer | int
+
+_LAYOUTS: dict[tuple[Any, Any, Any], Layout] = {}
 
 
 def _math(op: str) -> Callable[..., Tile]:
@@ -53,15 +54,17 @@ class TileLanguage:
         self, port: Port, name: str, grid: tuple[int, ...], values: bool, on_write: Callable[[Mapping], None]
     ) -> None:
         self._port, self._name, self._values, self._on_write = port, name, values, on_write
-        self._grid = (*grid, 1, 1)[:3]
+        x, y, z = (*grid, 1, 1)[:3]
+        self._grid = {0: x, 1: y, 2: z}
+        self._place = {0: port.program % x, 1: port.program // x % y, 2: port.program // (x * y)}
 
     # Where the program is
 
     def program_id(self, axis: int = 0) -> int:
-        return self._port.program // math.prod(self._grid[: _grid_axis(axis)]) % self._grid[axis]
+        return self._place[axis] if axis in self._place else _no_axis(axis)
 
     def num_programs(self, axis: int = 0) -> int:
-        return self._grid[_grid_axis(axis)]
+        return self._grid[axis] if axis in self._grid else _no_axis(axis)
 
     # Memory
 
@@ -69,26 +72,26 @@ class TileLanguage:
         """A DMA read. It returns at once. `dtype` defaults to the pointer's, and `strides` count bytes."""
         port = self._port
         mark(port, 1)
-        ref = self._ref("load", address, shape, dtype, strides)
-        layout = ref.layout
+        layout, mapping, at, arg, offset = self._access("load", address, shape, dtype, strides)
         slot = port.reserve(layout.size_bytes, layout.shape, layout.dtype)
-        port.transfer(False, slot, ref.hbm, ref.arg, ref.offset, layout.size_bytes, layout.run_bytes)
-        return Tile(port, slot, layout.shape, layout.dtype, ref.memory().copy() if self._values else None)
+        port.transfer(False, slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
+        return Tile(port, slot, layout.shape, layout.dtype, view(layout, mapping, at).copy() if self._values else None)
 
     def store(self, address: Address, tile: Tile, strides: Any = None) -> None:
         """A DMA write of the tile's bytes."""
         mark(self._port, 1)
-        ref = self._ref("store", address, check_tile("tl.store", tile).shape, tile.dtype, strides)
-        layout = ref.layout
-        self._port.transfer(True, tile._slot, ref.hbm, ref.arg, ref.offset, layout.size_bytes, layout.run_bytes)
+        layout, mapping, at, arg, offset = self._access(
+            "store", address, check_tile("tl.store", tile).shape, tile.dtype, strides
+        )
+        self._port.transfer(True, tile._slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
         if self._values:
-            ref.memory()[...] = tile._data
-        elif ref.mapping:
-            self._on_write(ref.mapping)
+            view(layout, mapping, at)[...] = tile._data
+        else:
+            self._on_write(mapping)
 
     def ref(self, address: Address, shape: Any, dtype: Any = None, strides: Any = None) -> Ref:
         """Name memory without loading it, for `composite`."""
-        return self._ref("ref", address, shape, dtype, strides)
+        return Ref(*self._access("ref", address, shape, dtype, strides))
 
     # Making tiles; none of these issues a command
 
@@ -153,8 +156,8 @@ class TileLanguage:
             raise ValueError(f"tl.composite: shapes {a.shape} and {b.shape} leave nothing to multiply")
         if out_dtype is None and not isinstance(out_ptr, Pointer):
             out_dtype = _product_type(a.dtype)
-        out = self._ref("store", out_ptr, (m, n), out_dtype, None)
-        if out.mapping and not self._values:
+        out = Ref(*self._access("store", out_ptr, (m, n), out_dtype, None))
+        if not self._values:
             self._on_write(out.mapping)
         return composite.gemm(self._port, a, b, out, accumulator(_product_type(a.dtype)), self._values)
 
@@ -195,16 +198,23 @@ class TileLanguage:
         slot = self._port.reserve(math.prod(shape) * dtype.itemsize, shape, dtype)
         return Tile(self._port, slot, shape, dtype, make() if self._values else None)
 
-    def _ref(self, verb: str, address: Address, shape: Any, dtype: Any, strides: Any) -> Ref:
+    def _access(
+        self, verb: str, address: Address, shape: Any, dtype: Any, strides: Any
+    ) -> tuple[Layout, Mapping, int, int, int]:
+        """Check an access, and give the fields of a `Ref` to it."""
         if type(address) is Pointer:
             argument, offset = address.argument, address.offset
-            layout = _layout(shape, argument.dtype if dtype is None else dtype, strides)
+            key = (shape, argument.dtype if dtype is None else dtype, strides)
+            try:
+                layout = _LAYOUTS[key]
+            except (KeyError, TypeError):
+                layout = _layout(*key)
             if offset + layout.low < 0 or offset + layout.high > argument.size_bytes:
                 touched = f"bytes {offset + layout.low} to {offset + layout.high} of {argument.name}"
                 raise self._outside(verb, f"{touched}, which has {argument.size_bytes}")
             if layout.dtype is not argument.dtype:
                 warn_reinterpreted(argument, layout.dtype, _kernel_line(2))
-            return Ref(layout, argument.mapping, argument.address + offset, argument.position, offset)
+            return layout, argument.mapping, argument.address + offset, argument.position, offset
         if not isinstance(address, int | np.integer):
             raise TypeError(f"tl.{verb} needs a pointer or an integer address, not {type(address).__name__}")
         if dtype is None:
@@ -214,7 +224,7 @@ class TileLanguage:
             mapping = self._port.translate(at + layout.low, layout.high - layout.low)
         except LookupError:
             raise self._outside(verb, f"{layout.size_bytes} bytes at {at:#x}, which are not all mapped") from None
-        return Ref(layout, mapping, at, -1, at)
+        return layout, mapping, at, -1, at
 
     def _outside(self, verb: str, what: str) -> OutOfBounds:
         line = _kernel_line(3)
@@ -229,20 +239,16 @@ def _kernel_line(depth: int) -> Line:
 
 
 def _layout(shape: Any, dtype: Any, strides: Any) -> Layout:
-    if type(shape) is not tuple:
-        shape = as_shape(shape)
-    return _checked_layout(shape, dtype, None if strides is None else as_shape(strides))
+    shape, strides = as_shape(shape), None if strides is None else as_shape(strides)
+    if len(_LAYOUTS) > 4096:
+        _LAYOUTS.clear()
+    layout = layout_of(shape, as_dtype(dtype), strides)
+    _LAYOUTS[shape, dtype, strides] = layout
+    return layout
 
 
-@lru_cache(maxsize=4096)
-def _checked_layout(shape: Shape, dtype: Any, strides: Shape | None) -> Layout:
-    return layout_of(as_shape(shape), as_dtype(dtype), strides)
-
-
-def _grid_axis(axis: int) -> int:
-    if axis not in (0, 1, 2):
-        raise ValueError(f"a grid has the axes 0, 1 and 2, not {axis!r}")
-    return axis
+def _no_axis(axis: object) -> NoReturn:
+    raise ValueError(f"a grid has the axes 0, 1 and 2, not {axis!r}")
 
 
 def _gemm_shape(name: str, a: Tile | Ref, b: Tile | Ref) -> tuple[int, int, int]:

@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -18,7 +19,7 @@ def test_random_allocations_never_overlap_and_leave_one_free_block(seed):
         if rng.random() < 0.4 or not mapping:
             memory.free(live.pop(rng.randrange(len(live))))
         ranges = sorted((m.hbm, m.physical, m.physical + m.size_bytes) for m in live)
-        assert all(a[0] != b[0] or a[2] <= b[1] for a, b in zip(ranges, ranges[1:], strict=False))
+        assert all(a[0] != b[0] or a[2] <= b[1] for a, b in itertools.pairwise(ranges))
         assert all(memory.translate(m.address + m.size_bytes - 1, 1) is m for m in live)
     assert {mapping.hbm for mapping in live} == {0, 1, 2, 3}
     for mapping in live:

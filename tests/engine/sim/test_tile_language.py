@@ -210,7 +210,7 @@ def test_a_pointers_bounds_are_its_arguments_exact_bytes(capture):
     with capture() as run:
         x = Tensor.zeros(16)
         spill[3](x[4:12])
-        with pytest.raises(kprof.OutOfBounds, match="program 2: the store at .* bytes 32 to 48 of dst, which has 32"):
+        with pytest.raises(kprof.OutOfBounds, match=r"program 2: the store at .* bytes 32 to 48 of dst, which has 32"):
             kprof.synchronize()
     assert x.tolist() == [0] * 4 + [1] * 8 + [0] * 4
     assert [(finding.kind, finding.launch_id) for finding in run.trace.findings] == [("out-of-bounds", 2)]
