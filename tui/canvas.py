@@ -64,8 +64,10 @@ class Canvas(ScrollView):
         self.border_subtitle = Content(printable(subtitle)) if subtitle else None
 
     def reveal(self, index: int, margin: int = 0) -> None:
-        """Scroll as little as brings a row into view, with `margin` rows on each side of it."""
+        """Scroll as little as brings a row into view with `margin` rows on each side, or from afar, centre it."""
         height = self.room.height - len(self.head)
+        if margin and not 0 <= index - self.scroll_offset.y < height:
+            margin = height
         margin = max(0, min(margin, (height - 1) // 2))
         top = min(max(self.scroll_offset.y, index + margin + 1 - height), index - margin)
         self.scroll_to(y=max(0, top), animate=False, force=True, immediate=True)
@@ -92,10 +94,10 @@ class Canvas(ScrollView):
         except TraceError as error:
             self.post_message(self.Unreadable(error))
             text = Text()
-        strip = Strip(fit(text, left + width).render(self._console()))
+        strip = Strip(fit(text, left + width).render(self._ink_console()))
         return strip.crop_extend(left, left + self.size.width, None).apply_style(self.rich_style)
 
-    def _console(self) -> Console:
+    def _ink_console(self) -> Console:
         """Rich resolves the names of styles through a console's theme."""
         if self._inks is None:
             self._inks = Console(theme=Theme({ink: self._ink(f"ink--{ink}") for ink in INKS}, inherit=False))

@@ -177,8 +177,9 @@ class Debugger(Screen[None]):
                 self.run_worker(partial(self._export, target), thread=True)
 
         hint = ".pftrace, .pftrace.gz or .json. A file of that name is replaced."
-        parse = partial(export_target, self.trace.path)
-        await self.app.push_screen(Prompt("Export to Perfetto", hint, parse, f"{self.trace.path.stem}.pftrace"), start)
+        await self.app.push_screen(
+            Prompt("Export to Perfetto", hint, export_target, f"{self.trace.path.stem}.pftrace"), start
+        )
 
     def _export(self, target: Path) -> None:
         try:

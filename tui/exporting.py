@@ -7,7 +7,7 @@ from kprof.trace.errors import TraceError
 from kprof.trace.reader import Trace
 
 
-def export_target(trace_path: Path, typed: str) -> Path:
+def export_target(typed: str) -> Path:
     """The file that the user named, if an export can go there."""
     from kprof.trace.export import check_target  # late: protobuf would slow the first screen
 
@@ -15,8 +15,6 @@ def export_target(trace_path: Path, typed: str) -> Path:
         raise TraceError("Name a file to write.")
     target = Path(os.path.expanduser(typed.strip()))
     try:
-        if target.resolve() == trace_path.resolve():
-            raise TraceError("That is the trace itself; name another file.")
         check_target(target)
     except OSError as error:
         raise TraceError(f"cannot write {target}: {error.strerror}") from None

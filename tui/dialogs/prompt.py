@@ -1,5 +1,6 @@
 """A question with a one-line answer."""
 
+import asyncio
 from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
@@ -20,7 +21,10 @@ Answer = TypeVar("Answer")
 class Prompt(ModalScreen[Answer | None]):
     """`parse` turns the text into the answer. If it refuses, the prompt says why and stays open."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", show=False)]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "accept", show=False, priority=True),
+        Binding("escape", "dismiss", show=False, priority=True),
+    ]
 
     def __init__(self, title: str, hint: str, parse: Callable[[str], Answer], value: str = "") -> None:
         super().__init__()
@@ -42,14 +46,18 @@ class Prompt(ModalScreen[Answer | None]):
         # Automatic focus comes a moment later, and would lose the keys of a fast typist.
         self.set_focus(self.field)
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
+    async def action_accept(self) -> None:
+        # Over a slow link keys come in bursts. Those before Enter may still be on their way to the field, and
+        # those after it are the debugger's: the app reads no further key until this returns.
+        caught_up = asyncio.Event()
+        if self.field.call_later(caught_up.set):
+            await caught_up.wait()
         try:
-            answer = self._parse(event.value)
+            answer = self._parse(self.field.value)
         except (NoSuchPlace, TraceError) as error:
             self.tell(str(error), refusal=True)
         else:
-            if self.is_active:  # Enter may come twice before the prompt has gone
-                self.dismiss(answer)
+            self.dismiss(answer)
 
     def tell(self, message: str, refusal: bool = False) -> None:
         hint = self.query_one("#hint", Static)

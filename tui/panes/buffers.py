@@ -12,8 +12,8 @@ from kprof.tui.lines import cell, fit, line, spread, widest, wrapped
 from kprof.tui.panes.pane import Pane
 from kprof.tui.panes.placement import USES, placement_bar
 
-_ENTRY_COLUMNS = 38  # the least that one buffer of the list takes
-_FULL_ENTRY_COLUMNS = 76  # with its shape and address
+_BRIEF_COLUMNS = 37  # the least that one buffer of the list takes
+_DETAIL_COLUMNS = 54  # what it takes with its shape and address, apart from its name
 
 
 class BuffersPane(Pane):
@@ -51,10 +51,10 @@ class BuffersPane(Pane):
 
         self._entries = _entries(frame)
         self._names = widest((entry.buffer.name for _, entry in self._entries), 28)
-        self._across = max(1, (width + 2) // (_FULL_ENTRY_COLUMNS + 2))
+        self._across = max(1, (width + 2) // (_DETAIL_COLUMNS + self._names + 2))
         pressing = sum(bool(sign.strip() or entry.use) for sign, entry in self._entries)
-        if pressing > self._across * (height - len(self._above)):
-            self._across = max(1, (width + 2) // (_ENTRY_COLUMNS + 1))
+        needed = -(-pressing // max(1, height - len(self._above)))
+        self._across = max(self._across, min(needed, (width + 2) // (_BRIEF_COLUMNS + 2)))
         self.set_extent(len(self._above) + self._list_rows + len(self._below))
 
     @property
@@ -75,17 +75,18 @@ class BuffersPane(Pane):
         buffer, gone = state.buffer, sign == "−"
         use = "" if gone else state.use
         letters, ink = USES.get(use, ("", "muted"))
-        full = width >= _FULL_ENTRY_COLUMNS
         row = line(
             (f"{sign} ", "changed"),
             (f"{letters:<3}", ink),
-            (cell(buffer.name, min(self._names, width - (56 if full else 15))), "strong" if use else "muted"),
+            (cell(buffer.name, min(self._names, width - 15)), "strong" if use else "muted"),
             (f" {text.size(buffer.size_bytes):>9}", "plain" if use else "muted"),
         )
-        if full:
-            shape = buffer.dtype + buffer.shape.replace(" ", "")
-            place = "not live now" if gone else f"{state.arena.name} + {buffer.offset:#x}"
-            row = line(row, (f"  {cell(shape, 17)} {place}", "muted"))
+        shape = cell(buffer.dtype + buffer.shape.replace(" ", ""), 17)
+        place = "not live now" if gone else f"{state.arena.name} + {buffer.offset:#x}"
+        if width >= _DETAIL_COLUMNS + self._names:
+            row = line(row, (f"  {shape} {place}", "muted"))
+        elif width >= row.cell_len + 2 + len(shape):
+            row = line(row, (f"  {shape}", "muted"))
         return fit(row, width)
 
 

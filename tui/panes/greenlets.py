@@ -27,6 +27,8 @@ class GreenletsPane(Pane):
         chips, cubes, pes = self.trace.topology
         counts = frame.state.programs
         tally = f"{counts.queued:,} queued · {counts.resident:,} resident · {counts.finished:,} finished"
+        if len(tally) > width - 2:
+            tally = f"○ {counts.queued:,} · {counts.resident:,} resident · ✓ {counts.finished:,}"
         self.set_titles(self.TITLE, subtitle=tally if frame.state.launches else "")
 
         self.head = pe_map(pe_states(frame, chips * cubes * pes), pes, width, max(1, height // 3))
@@ -68,7 +70,7 @@ class GreenletsPane(Pane):
             right = line(text.duration(greenlet.until_ps - frame.cursor.time_ps), (" left" if roomy else "", "muted"))
         if where := greenlet.source:
             right = line(right, (f"  {where}" if roomy else f" :{where.line}", "muted"))
-        return spread(left, right, width)
+        return spread(left, right, min(width, _ROOMY_COLUMNS + 6))
 
 
 def _explanation(frame: Frame) -> str:
@@ -87,4 +89,4 @@ def _explanation(frame: Frame) -> str:
         return ""
     cause = "Other kernels hold the PEs, or this one is launching" if frame.state.programs.resident else "Launch cost"
     wait = text.duration(frame.first_program_ps - time_ps)
-    return f"{cause}: every program is still queued. The first starts in {wait}; s steps towards it."
+    return f"{cause}: all programs are queued. The first starts in {wait}."

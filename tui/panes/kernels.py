@@ -10,13 +10,12 @@ from textual.binding import Binding, BindingType
 from kprof.trace import schema, text
 from kprof.trace.reader import Trace
 from kprof.tui.frame import Frame
-from kprof.tui.lines import INKS, cell, fit, line, region_path, wrapped
+from kprof.tui.lines import INKS, cell, fit, line, region_path, widest, wrapped
 from kprof.tui.panes.pane import KernelChosen, Pane
 from kprof.tui.progress import Progress
 
 _PAGE_ROWS = 128
-_DURATION, _BOUND = 8, 7  # columns
-_EIGHTHS = " ▏▎▍▌▋▊▉"
+_DURATION, _BOUND, _MOST_NAME = 8, 7, 32  # columns
 
 
 class KernelsPane(Pane):
@@ -78,7 +77,7 @@ class KernelsPane(Pane):
 
     def _widths(self, spare: int) -> tuple[int, int, int]:
         """Share the columns that are left between the name, the region and the bar."""
-        name = max(4, min(max(12, self._longest_name), 32, spare - 3))
+        name = max(4, min(max(12, self._longest_name), spare - 3))
         region = min(self._longest_region + 2, spare - name - 8) if self._longest_region else 0
         region = region if region >= min(12, self._longest_region + 2) else 0
         return name, region, max(0, spare - name - region)
@@ -89,25 +88,26 @@ class KernelsPane(Pane):
 
     def _measure(self, count: int) -> None:
         """Take in the kernels that are new since the last look."""
-        ((longest_ps, name, region, unended),) = self.trace.select(
-            "SELECT max(end_ps - start_ps), max(length(name)), max(length(replace(region, '/', ' / '))), "
+        ((longest_ps, region, unended),) = self.trace.select(
+            "SELECT max(end_ps - start_ps), max(length(replace(region, '/', ' / '))), "
             "min(CASE WHEN end_ps IS NULL THEN id END) FROM launches WHERE id > ? AND id <= ?",
             self._measured,
             count,
         )
         self._longest_ps = max(self._longest_ps, longest_ps or 0)
-        self._longest_name = max(self._longest_name, name or 0)
+        names = self.trace.select("SELECT DISTINCT name FROM launches WHERE id > ?", self._measured)
+        self._longest_name = max(self._longest_name, widest((name for (name,) in names), _MOST_NAME))
         self._longest_region = max(self._longest_region, region or 0)
         self._measured = unended - 1 if unended else count
 
 
 def _bar(share: float, width: int) -> str:
-    whole, part = divmod(max(1, round(min(1, share) * width * 8)), 8)
-    return ("█" * whole + _EIGHTHS[part].strip()) if width > 0 else ""
+    whole, half = divmod(max(1, round(min(1, share) * width * 2)), 2)
+    return ("━" * whole + "╸" * half) if width > 0 else ""
 
 
 def _work(launch: schema.Launch) -> str:
-    if launch.end_ps is None:
+    if not (launch.flops or launch.bytes):
         return ""
     scales = (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3))
     prefix, scale = next((pair for pair in scales if launch.flops >= pair[1] * 0.9995), ("", 1))

@@ -40,9 +40,9 @@ def _paint_order(state: BufferState) -> int:
 def _label(state: BufferState, width: int) -> str:
     name = state.buffer.name
     if not state.use:
-        return cell(f" {name}" if width >= min(8, columns(name) + 1) else "", width)
+        return cell(f" {name}" if width >= min(10, columns(name) + 1) else "", width)
     letters = USES[state.use][0]
-    for label in (f" {name} ({state.use}) ", f" {letters} {name}"):
+    for label in (f"▏{name} ({state.use}) ", f"▏{letters} {name}"):
         if columns(label) <= width:
             return cell(label, width)
-    return cell(f"{letters} {name}" if width >= 6 else letters[-width:].center(width), width)
+    return cell(f"▏{letters} {name}" if width >= 7 else letters[-width:].center(width), width)

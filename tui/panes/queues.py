@@ -5,7 +5,7 @@ from rich.text import Text
 from kprof.trace import text
 from kprof.trace.state import QueueState, SignalState
 from kprof.tui.frame import Frame
-from kprof.tui.lines import cell, flow, line, mark, spread, widest
+from kprof.tui.lines import cell, columns, flow, line, mark, spread, widest
 from kprof.tui.panes.pane import Pane
 
 _LOOKS = {
@@ -13,7 +13,6 @@ _LOOKS = {
     "waiting": ("◐", "waits ", "waiting"),
     "idle": ("·", "idle", "muted"),
 }
-_WORDY_COLUMNS = 48  # in fewer, the glyph alone tells the state
 
 
 class QueuesPane(Pane):
@@ -48,16 +47,17 @@ class QueuesPane(Pane):
         elif span.kind == "wait":
             doing = line(("◐ waits: ", "waiting"), span.name)
         else:
-            doing = line(("▶ submits ", "good"), span.name)
+            doing = line(("▶ ", "good"), span.name)
         return line(mark(frame.changes.host), (cell("host", names), "muted"), " ", doing)
 
     def _queue(self, frame: Frame, queue: QueueState, names: int) -> Text:
         glyph, word, ink = _LOOKS[queue.state]
-        wordy = self.room.width >= _WORDY_COLUMNS
+        # Without room for the word, the glyph alone tells the state.
+        wordy = not queue.detail or names + 5 + columns(word + queue.detail) <= self.room.width
         row = line(
             mark(queue.id in frame.changes.queues),
             (cell(queue.name, names), "strong"),
-            (f" {glyph} {word if wordy or queue.state == 'idle' else ''}", ink),
+            (f" {glyph} {word if wordy else ''}", ink),
             queue.detail if wordy or queue.state != "waiting" else queue.detail.removeprefix("for "),
         )
         notes = (f"{queue.pending:,} pending", f"+{queue.pending}") if queue.pending else ()

@@ -11,6 +11,8 @@ from kprof.tui.lines import fit, line, region_path, wrapped
 from kprof.tui.panes.pane import Pane
 from kprof.tui.syntax import highlighted
 
+_ROOMY_COLUMNS = 60
+
 
 class SourcePane(Pane):
     TITLE = "Source"
@@ -27,14 +29,17 @@ class SourcePane(Pane):
         where = frame.source
         self._lines, longest = self._file(where.file) if where else ([], 0)
         self._current = where.line if where else 0
+        # All greenlets of a generated kernel are on the line that launched it, which needs no marks.
+        tiled = {launch.id for launch in frame.state.launches if launch.compiled_id is None}
         self._greenlets = Counter(
             g.source.line
             for g in frame.state.greenlets
-            if where and g.source and g.source.file == where.file and g.state in ("running", "waiting")
+            if g.launch_id in tiled and g.state in ("running", "waiting")
+            if where and g.source and g.source.file == where.file
         )
-        # As wide whether or not there are greenlets, so that the code does not jump from step to step.
+        # Wide enough for every PE, so that the code does not jump from step to step.
         chips, cubes, pes = self.trace.topology
-        self._gutter = len(str(max(chips * cubes * pes, *self._greenlets.values(), 1))) + 1
+        self._gutter = len(f"{max(chips * cubes * pes, *self._greenlets.values(), 1)}× ") if tiled else 0
         self.set_titles(str(where) if where else self.TITLE, region_path(frame.region))
         why = f"The trace holds no text for {where.file}." if where else "No line of the script is at work here."
         self.head = [] if self._lines else wrapped(why, self.room.width)
@@ -44,16 +49,24 @@ class SourcePane(Pane):
         self.reveal(self._current - 1, margin=self.room.height // 3)
 
     def row(self, index: int) -> Text:
-        row = line(self._margin(index + 1), self._lines[index])
+        row = line(self._margin(index + 1), self._lines[index][self._shared_indent() :])
         if index + 1 == self._current:
             row = fit(row, self.scroll_offset.x + self.room.width)
             row.stylize_before("current")
         return row
 
+    def _shared_indent(self) -> int:
+        """The indentation that all visible lines have, which a narrow pane cannot afford."""
+        if self.room.width >= _ROOMY_COLUMNS:
+            return 0
+        top = self.scroll_offset.y
+        visible = (row.plain for row in self._lines[top : top + self.room.height])
+        return min((len(row) - len(row.lstrip(" ")) for row in visible if row.strip()), default=0)
+
     def _margin(self, number: int) -> Text:
         here, current = self._greenlets[number], number == self._current
         return line(
-            (f"{f'{here}×' if here else '':>{self._gutter}} ", "waiting"),
+            ((f"{here}× " if here else "").rjust(self._gutter), "waiting"),
             (f"{number:>{len(str(len(self._lines)))}}", "accent" if current else "faint"),
             (" ▶ " if current else "   ", "accent"),
         )

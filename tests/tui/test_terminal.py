@@ -1,0 +1,171 @@
+"""The real command in a real pseudo-terminal."""
+
+import fcntl
+import os
+import pty
+import select
+import signal
+import struct
+import subprocess
+import sys
+import termios
+import time
+
+import pyte
+import pytest
+
+from kprof.trace.reader import Trace
+
+LEAVE_ALTERNATE_SCREEN, SHOW_CURSOR = b"\x1b[?1049l", b"\x1b[?25h"
+
+# The script stops at a named pipe until the test opens the other end.
+GATED = """
+    import os
+    open("pid", "w").write(str(os.getpid()))
+    x = Tensor(np.ones(64, np.float32))
+    for _ in range(3):
+        (x * 2).numpy()
+    print("before the gate")
+    open("gate").read()
+    (x + 1).sum().item()
+    print("after the gate")
+"""
+
+
+class Terminal:
+    def __init__(self, folder, *args):
+        self.master, self.slave = pty.openpty()
+        fcntl.ioctl(self.slave, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+        self.modes = termios.tcgetattr(self.slave)
+        self.screen, self.written = pyte.Screen(80, 24), b""
+        self._stream = pyte.ByteStream(self.screen)
+        env = {key: value for key, value in os.environ.items() if key not in ("COLUMNS", "LINES")}
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "kprof", *map(str, args)],
+            cwd=folder,
+            env=env | {"TERM": "xterm-256color", "PYTHONUTF8": "1"},
+            stdin=self.slave,
+            stdout=self.slave,
+            stderr=self.slave,
+            start_new_session=True,
+        )
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def expect(self, needle):
+        self._read_until(lambda: needle in self.text)
+
+    def finish(self):
+        """The exit status, and what was printed once the debugger had given the terminal back."""
+        self._read_until(lambda: self.process.poll() is not None and not self._readable(0))
+        _, left, after = self.written.rpartition(LEAVE_ALTERNATE_SCREEN)
+        assert left and SHOW_CURSOR in after
+        assert termios.tcgetattr(self.slave) == self.modes
+        return self.process.returncode, after.decode()
+
+    def hang_up(self):
+        os.close(self.master)
+        self.master = None
+        self.process.send_signal(signal.SIGHUP)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        for descriptor in filter(None, (self.master, self.slave)):
+            os.close(descriptor)
+
+    @property
+    def text(self):
+        return "\n".join(self.screen.display)
+
+    def _readable(self, seconds):
+        return select.select([self.master], [], [], seconds)[0]
+
+    def _read_until(self, done):
+        deadline = time.monotonic() + 60
+        while not done():
+            assert time.monotonic() < deadline, self.text
+            if self._readable(0.05):
+                data = os.read(self.master, 1 << 16)
+                self.written += data
+                self._stream.feed(data)
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    opened = []
+
+    def start(*args):
+        opened.append(Terminal(tmp_path, *args))
+        return opened[-1]
+
+    yield start
+    for each in opened:
+        each.close()
+
+
+@pytest.fixture
+def at_the_gate(terminal, script, tmp_path):
+    os.mkfifo(tmp_path / "gate")
+    session = terminal("run", script(GATED))
+    session.expect("kernel 1/3")
+    session.expect("before the gate")
+    return session
+
+
+def script_is_gone(folder):
+    try:
+        os.kill(int((folder / "pid").read_text()), 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
+def test_the_debugger_steps_while_the_script_runs(at_the_gate, tmp_path):
+    session = at_the_gate
+    assert "● running" in session.text
+    session.type("n")
+    session.expect("kernel 2/3")
+    (tmp_path / "gate").write_text("")
+    session.expect("✓ finished")
+    session.expect("kernel 2/4")
+    session.type("q")
+    status, printed = session.finish()
+    assert status == 0
+    assert "before the gate\r\nafter the gate\r\n" in printed and "4 kernels" in printed
+    assert script_is_gone(tmp_path)
+
+
+def test_ctrl_c_ends_a_script_that_still_runs(at_the_gate, tmp_path):
+    at_the_gate.type("\x03")
+    status, printed = at_the_gate.finish()
+    assert status == 0
+    assert "before the gate" in printed and "after the gate" not in printed
+    assert script_is_gone(tmp_path)
+    with Trace(tmp_path / "model.kprof") as trace:
+        assert (trace.status, trace.kernel_count) == ("interrupted", 3)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_restores_the_terminal_and_ends_the_script(at_the_gate, tmp_path, number):
+    at_the_gate.process.send_signal(number)
+    assert at_the_gate.finish()[0] == 128 + number
+    assert script_is_gone(tmp_path)
+
+
+def test_nothing_outlives_a_closed_terminal(at_the_gate, tmp_path):
+    at_the_gate.hang_up()
+    assert at_the_gate.process.wait(30) != 0
+    assert script_is_gone(tmp_path)
+
+
+def test_keys_that_arrive_in_one_burst_keep_their_order(terminal, demo):
+    session = terminal("view", demo("transformer"))
+    session.expect("kernel 1/")
+    session.type(":12\rn/gelu\rnn")
+    with Trace(demo("transformer")) as trace:
+        found = next(kernel.id for kernel in trace.kernels[13:] if "gelu" in kernel.name)
+    session.expect(f"kernel {found + 2}/")
+    session.type("q")
+    assert session.finish()[0] == 0
