@@ -1,5 +1,6 @@
 """A run's figures as plain data: what `kprof report --format json` prints, and its other formats draw on."""
 
+import json
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,6 +13,17 @@ SCHEMA = 1  # of the JSON; keys may be added without changing it
 
 Json = dict[str, Any]
 Key = TypeVar("Key")
+
+
+def json_text(document: Json) -> str:
+    """A line for each key, and for each item of a list. That diffs well, and is far quicker than `indent`."""
+
+    def member(key: str, value: object) -> str:
+        if isinstance(value, list) and value:
+            return f'  "{key}": [\n    ' + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
+        return f'  "{key}": {json.dumps(value)}'
+
+    return "{\n" + ",\n".join(member(*item) for item in document.items()) + "\n}\n"
 
 
 def source_json(where: Location | None) -> Json | None:

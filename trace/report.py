@@ -1,6 +1,5 @@
 """`kprof report`: where a run's time and memory went, in each of its formats."""
 
-import json
 import re
 from collections.abc import Callable
 
@@ -45,7 +44,7 @@ def _markdown(trace: Trace) -> str:
 
 
 def _json(trace: Trace) -> str:
-    return json.dumps(figures.report_json(trace), indent=2) + "\n"
+    return figures.json_text(figures.report_json(trace))
 
 
 def _csv(trace: Trace) -> str:

@@ -1,6 +1,5 @@
 """The commands that read a trace: `view`, `report`, `state` and `export`."""
 
-import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -54,16 +53,14 @@ def report(path: Path, format: str) -> None:
 @_format("text", "json")
 def state(path: Path, kernel: int | None, at: str | None, format: str) -> None:
     """Print the machine at one instant."""
+    from kprof.trace.figures import json_text
     from kprof.trace.reader import Trace
     from kprof.trace.state import state_at
     from kprof.trace.state_report import state_json, state_text
 
     with Trace(path) as trace:
         found = state_at(trace, _instant_ps(trace, kernel, at))
-        if format == "json":
-            click.echo(json.dumps(state_json(trace, found), indent=2))
-        else:
-            click.echo(state_text(trace, found), nl=False)
+        click.echo(json_text(state_json(trace, found)) if format == "json" else state_text(trace, found), nl=False)
 
 
 def _instant_ps(trace: "Trace", kernel: int | None, at: str | None) -> int:
