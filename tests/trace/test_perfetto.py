@@ -173,6 +173,21 @@ def test_each_wait_is_inside_its_program(seen, busy):
     )
 
 
+def test_a_wait_that_begins_with_its_program_is_inside_it(capture, perfetto_sql, tmp_path):
+    @kprof.kernel
+    def move(data, tl):
+        tl.store(data, tl.load(data, (64,)))
+
+    with capture({"pe.dispatch_cycles": 0, "cubes": 1, "pes": 2}) as run:
+        move[6](kprof.Tensor.empty((64,)))
+    export(run.trace, tmp_path / "out.pftrace")
+    waits = load(perfetto_sql, tmp_path / "out.pftrace").of("pe wait")
+    for program in range(6):
+        read, write = (wait for wait in waits if wait.parent and wait.parent.name == f"program {program}")
+        assert (read.name, write.name) == ("wait for DMA read", "wait for DMA write")
+        assert (read.ts, read.dur + write.dur) == (read.parent.ts, read.parent.dur)
+
+
 @pytest.mark.parametrize("suffix", [".pftrace", ".json"])
 def test_what_a_deadlock_left_unfinished_has_no_end(suffix, capture, perfetto_sql, tmp_path):
     odd = 'a "b" \\ \x1b[0m 名'
