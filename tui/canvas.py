@@ -1,11 +1,13 @@
 """The widget under every part of the screen: it draws only the rows that are visible."""
 
+from collections.abc import Hashable
 from typing import ClassVar
 
 from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 from rich.theme import Theme
+from textual.cache import LRUCache
 from textual.content import Content
 from textual.geometry import Size
 from textual.message import Message
@@ -39,6 +41,7 @@ class Canvas(ScrollView):
         self._rows: list[Text] = []
         self._row_count = 0
         self._inks: Console | None = None
+        self._strips: LRUCache[Hashable, Strip] = LRUCache(512)  # a step leaves most rows as they were
 
     @property
     def room(self) -> Size:
@@ -85,6 +88,7 @@ class Canvas(ScrollView):
     def notify_style_update(self) -> None:
         super().notify_style_update()
         self._inks = None
+        self._strips.clear()
 
     def render_line(self, y: int) -> Strip:
         left, top = self.scroll_offset
@@ -94,8 +98,12 @@ class Canvas(ScrollView):
         except TraceError as error:
             self.post_message(self.Unreadable(error))
             text = Text()
-        strip = Strip(fit(text, left + width).render(self._ink_console()))
-        return strip.crop_extend(left, left + self.size.width, None).apply_style(self.rich_style)
+        key = text.plain, tuple(text.spans), left, width
+        if (strip := self._strips.get(key)) is None:
+            strip = Strip(fit(text, left + width).render(self._ink_console()))
+            strip = strip.crop_extend(left, left + self.size.width, None).apply_style(self.rich_style)
+            self._strips[key] = strip
+        return strip
 
     def _ink_console(self) -> Console:
         """Rich resolves the names of styles through a console's theme."""

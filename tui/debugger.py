@@ -173,7 +173,7 @@ class Debugger(Screen[None]):
     async def action_export(self) -> None:
         def start(target: Path | None) -> None:
             if target is not None:
-                self._notice.say(f"Exporting to {target}…")
+                self._notice.say(f"Exporting to {target}…", "accent")
                 self.run_worker(partial(self._export, target), thread=True)
 
         hint = ".pftrace, .pftrace.gz or .json. A file of that name is replaced."

@@ -21,10 +21,12 @@ class Notice(Canvas, can_focus=False):
 
     def show(self, frame: Frame) -> None:
         self._frame = frame
+        if self._message and self._message[1] == "plain":
+            self.forget()  # "no later kernel" stops being true as a live trace grows
         self.redraw()
 
     def say(self, message: str, ink: str = "plain") -> None:
-        """Show a message in place of the run's news, until `forget`."""
+        """Show a message in place of the run's news, until `forget`, or if it is plain, until the next frame."""
         if self._message != (message, ink):
             self._message = message, ink
             self.redraw()

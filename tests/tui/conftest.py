@@ -55,7 +55,7 @@ class Driver:
 @pytest.fixture
 def debug():
     @contextlib.asynccontextmanager
-    async def start(path, size=(140, 50), script_status=None):
+    async def start(path, size=(120, 30), script_status=None):
         # The test's expectations come through a connection of their own.
         with Trace(path) as shown, Trace(path) as trace:
             async with KprofApp(shown, script_status).run_test(size=size) as pilot:

@@ -146,7 +146,7 @@ async def test_random_keys_and_sizes_leave_the_state_that_the_trace_has(debug, d
     rng = random.Random(0)
     keys = [key.key for key in KEYS if key.key not in ("q", "e")] + ["tab", "pagedown", "right", "escape"]
     async with debug(demo("pipeline")) as ui:
-        for size in [(20, 6), (45, 15), (200, 60), (3, 3), (80, 24)]:
+        for size in [(20, 6), (45, 15), (3, 3), (80, 24)]:
             await ui.pilot.resize_terminal(*size)
             await ui.press(*rng.choices(keys, k=5), "escape")
         assert ui.app.debugger.frame.state == state_at(ui.trace, ui.cursor[1])

@@ -73,7 +73,7 @@ async def test_greenlets_show_their_waits_and_lines(debug, demo):
 
 
 async def test_launch_cost_and_idleness_are_explained(debug, demo):
-    async with debug(demo("transformer")) as ui:
+    async with debug(demo("transformer"), size=(140, 30)) as ui:
         launch = ui.trace.kernel(3)
         await ui.answer(":", f"{launch.start_ps + 500_000}ps")
         assert "Launch cost: all programs are queued. The first starts in 1.00 µs" in ui.text("GreenletsPane")

@@ -51,10 +51,11 @@ class BuffersPane(Pane):
 
         self._entries = _entries(frame)
         self._names = widest((entry.buffer.name for _, entry in self._entries), 28)
-        self._across = max(1, (width + 2) // (_DETAIL_COLUMNS + self._names + 2))
+        rows = max(1, height - len(self._above))
+        # As few columns as show every buffer in detail; more, with less detail, only for those that matter now.
+        self._across = max(1, min(-(-len(self._entries) // rows), (width + 2) // (_DETAIL_COLUMNS + self._names + 2)))
         pressing = sum(bool(sign.strip() or entry.use) for sign, entry in self._entries)
-        needed = -(-pressing // max(1, height - len(self._above)))
-        self._across = max(self._across, min(needed, (width + 2) // (_BRIEF_COLUMNS + 2)))
+        self._across = max(self._across, min(-(-pressing // rows), (width + 2) // (_BRIEF_COLUMNS + 2)))
         self.set_extent(len(self._above) + self._list_rows + len(self._below))
 
     @property

@@ -46,7 +46,12 @@ class SourcePane(Pane):
         self.set_extent(len(self._lines), self._margin(0).cell_len + longest if self._lines else 0)
 
     def follow(self, frame: Frame) -> None:
-        self.reveal(self._current - 1, margin=self.room.height // 3)
+        if len(self._greenlets) > 1:
+            # As many of the greenlets' lines as fit, and the current one in any case.
+            for number in (min(self._greenlets), max(self._greenlets), self._current):
+                self.reveal(number - 1)
+        else:
+            self.reveal(self._current - 1, margin=self.room.height // 3)
 
     def row(self, index: int) -> Text:
         row = line(self._margin(index + 1), self._lines[index][self._shared_indent() :])
