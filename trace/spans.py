@@ -5,12 +5,11 @@ greenlets; `programs` holds one row for each program's life. Times are relative 
 addresses to its arguments, so that repeats of a launch share one detail.
 """
 
-import struct
 from enum import IntEnum
 
 import numpy as np
 import zstandard
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from kprof.trace.errors import TraceError
 
@@ -72,7 +71,6 @@ COLUMNS = (
     "k",
     "n",
 )
-ROW = struct.Struct(f"<{len(COLUMNS)}q")
 DTYPE = np.dtype([(name, "<i8") for name in COLUMNS])
 CHUNK_ROWS = 16_384
 _MAX_ROWS = 16 * CHUNK_ROWS  # a damaged count must not make a reader allocate without bound
@@ -81,13 +79,9 @@ _START, _END = COLUMNS.index("start_ps"), COLUMNS.index("end_ps")
 Spans = NDArray[np.void]
 
 
-def encode(packed: bytes | bytearray) -> tuple[int, int, int, bytes]:
-    """Turn rows packed with `ROW` into a chunk's first start, last end, count and data."""
-    return encode_columns(np.frombuffer(packed, "<i8").reshape(-1, len(COLUMNS)).T.copy())
-
-
-def encode_columns(columns: NDArray[np.int64]) -> tuple[int, int, int, bytes]:
-    """A chunk's first start, last end, count and data, from an array with one row for each column. It is spoiled."""
+def encode(rows: ArrayLike) -> tuple[int, int, int, bytes]:
+    """A chunk's first start, last end, count and data, from rows of `COLUMNS`."""
+    columns = np.asarray(rows, "<i8").T.copy()
     first, last = int(columns[_START].min()), int(columns[_END].max())
     columns[_END] -= columns[_START]
     columns[_START, 1:] = np.diff(columns[_START])
@@ -97,7 +91,7 @@ def encode_columns(columns: NDArray[np.int64]) -> tuple[int, int, int, bytes]:
 def decode(data: bytes, count: int) -> Spans:
     """The rows of a chunk, as a structured array with the fields of `COLUMNS`."""
     try:
-        if not 0 < count <= _MAX_ROWS or zstandard.frame_content_size(data) != count * ROW.size:
+        if not 0 < count <= _MAX_ROWS or zstandard.frame_content_size(data) != count * DTYPE.itemsize:
             raise TraceError("a chunk of PE commands has the wrong size")
         raw = zstandard.decompress(data)
     except zstandard.ZstdError as error:

@@ -71,20 +71,21 @@ class Recorder:
 
 def check_writable(path: Path) -> None:
     """Raise `TraceError` if a file cannot be made at `path`. Nothing that is there is touched."""
-    if path.is_dir():
-        raise TraceError(f"cannot write {path}: it is a folder")
-    if path.exists() and not path.is_file():
-        raise TraceError(f"cannot write {path}: it is not a regular file")
-    if path.exists() and not os.access(path, os.W_OK):
-        raise TraceError(f"cannot write {path}: the file is read-only")
-    if not path.parent.is_dir():
-        raise TraceError(f"cannot write {path}: there is no folder {path.parent}")
-    probe = partial_path(path)
     try:
-        probe.touch()
-        probe.unlink()
+        if path.is_dir():
+            problem = "it is a folder"
+        elif path.exists() and not path.is_file():
+            problem = "it is not a regular file"
+        elif path.exists() and not os.access(path, os.W_OK):
+            problem = "the file is read-only"
+        elif not path.parent.is_dir():
+            problem = f"there is no folder {path.parent}"
+        else:
+            partial_path(path).touch()
+            return partial_path(path).unlink()
     except OSError as error:
-        raise TraceError(f"cannot write {path}: {error.strerror}") from None
+        problem = str(error.strerror)
+    raise TraceError(f"cannot write {path}: {problem}")
 
 
 def partial_path(path: Path) -> Path:

@@ -3,8 +3,8 @@
 from kprof.engine.core.errors import Deadlock
 from kprof.engine.core.site import Line, Site, describe
 from kprof.engine.hcq import commands
-from kprof.engine.hcq.driver import Driver, Mark
-from kprof.engine.hcq.signal import Signal
+from kprof.engine.hcq.driver import Driver
+from kprof.engine.hcq.signal import Mark, Signal
 
 _LISTED = 8
 

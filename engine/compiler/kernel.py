@@ -45,7 +45,7 @@ class GeneratedKernel:
         loaded = program.accessed("load")
         missing = next((o.buffer.missing for at, o in buffers.items() if at in loaded and o.buffer.missing), "")
         if values == "none" and not all(
-            always_computed(o.buffer.spec.dtype, o.buffer.spec.size_bytes) for o in outputs
+            always_computed(o.buffer.spec.dtype, o.buffer.spec.size_bytes) for o in operands
         ):
             missing = NO_VALUES
 

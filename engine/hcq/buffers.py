@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kprof.engine.core.dtypes import Array, DType
 from kprof.engine.core.errors import OutOfMemory
 from kprof.engine.core.site import Line, describe
-from kprof.engine.hcq.signal import Signal
+from kprof.engine.hcq.signal import Mark, Signal
 from kprof.engine.planner.plan import Arena
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.strand import Hardware
@@ -48,11 +48,16 @@ class Buffer:
         self.offset = block.mapping.physical if spec.pinned else offset  # in what the trace calls its arena
         self.missing = ""  # why its contents are not real, if they are not
         self.original: Array | None = None  # what was uploaded without values, until something writes it
-        self.written: dict[Signal, int] = {}  # for each queue, the timeline value of its last write
-        self.touched: dict[Signal, int] = {}  # and of its last use of any kind
+        # For each queue, the timeline value of its last use; by whether the queue is explicit and the use a write.
+        self.uses: dict[tuple[bool, bool], dict[Signal, int]] = {}
         self.queued = 0
         self.dropped_ps: int | None = None
         self.row: schema.Buffer | None = None
+
+    def unfinished(self, explicit: bool, writes: bool) -> list[Mark]:
+        marks = [mark for mark in self.uses.get((explicit, writes), {}).items() if mark[0].value < mark[1]]
+        self.uses[explicit, writes] = dict(marks)
+        return marks
 
 
 class Operand(NamedTuple):
@@ -76,6 +81,14 @@ class Operand(NamedTuple):
     def data(self) -> Array:
         start = self.address - self.mapping.address
         return self.mapping.data[start : start + self.size_bytes]
+
+    def note_use(self, timeline: Signal, value: int, explicit: bool) -> None:
+        self.buffer.uses.setdefault((explicit, self.writes), {})[timeline] = value
+
+    def unfinished(self, explicit: bool) -> list[Mark]:
+        """The queued uses that this one must follow, with or without those of explicit queues."""
+        kinds = [kind for kind in self.buffer.uses if (explicit or not kind[0]) and (self.writes or kind[1])]
+        return [mark for kind in kinds for mark in self.buffer.unfinished(*kind)]
 
     def mark_written(self, missing: str) -> None:
         """Note whether what was written is real. Writing a part cannot make the rest real."""

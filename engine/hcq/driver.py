@@ -15,13 +15,11 @@ from kprof.engine.hcq import commands
 from kprof.engine.hcq.executor import Executor
 from kprof.engine.hcq.queue import HardwareQueue, QueueSpec
 from kprof.engine.hcq.schedule import Bound, Linked
-from kprof.engine.hcq.signal import Signal
+from kprof.engine.hcq.signal import Mark, Signal
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.machine import Machine
 from kprof.trace import schema
 from kprof.trace.writer import Recorder
-
-Mark = tuple[Signal, int]  # a signal, and the value to wait for
 
 
 class Stalled(Exception):
@@ -36,10 +34,10 @@ class Driver:
         self.allocator = self.executor.allocator
         self.now_ps = 0  # the host's clock; the device's is never ahead of it while the script runs
         self.driving = False
+        self.stopped: str | None = None  # why it takes no more work
         self.threaded = False  # a greenlet cannot change threads, so once several use the device none stays suspended
         self.queues: list[HardwareQueue] = []
         self._names: set[tuple[str, str]] = set()
-        self.explicit_timelines: set[Signal] = set()
         self._awake = False
         self._thread = threading.get_ident()
         self.implicit = {
@@ -54,8 +52,6 @@ class Driver:
         spec = QueueSpec(self._unique("queue", spec.name), spec.kind, spec.explicit)
         queue = HardwareQueue(self.executor, spec, self.signal(timeline or f"{spec.name}.done"), self.now_ps)
         self.queues.append(queue)
-        if spec.explicit:
-            self.explicit_timelines.add(queue.timeline)
         return queue
 
     # Submitting
@@ -70,9 +66,9 @@ class Driver:
             raise ValueError("this linked schedule has run, and its arenas are gone; link it again")
         bases = {name: (queue.timeline, queue.issued) for name, queue in queues.items()}
         # All the waits for earlier schedules are found before this one's own accesses are noted.
-        skipped = self.explicit_timelines if user_ordered else set()
         batches = {
-            name: list(_with_waits(queues[name], stream, bases, skipped)) for name, stream in linked.streams.items()
+            name: list(_with_waits(queues[name], stream, bases, user_ordered))
+            for name, stream in linked.streams.items()
         }
         for name in sorted(batches, key=lambda name: name != "copy"):  # uploads first: kernels wait for them
             queue = queues[name]
@@ -80,9 +76,7 @@ class Driver:
             for bound in batches[name]:
                 queue.push(bound, self.now_ps)
                 for operand in bound.operands:
-                    operand.buffer.touched[queue.timeline] = queue.issued
-                    if operand.writes:
-                        operand.buffer.written[queue.timeline] = queue.issued
+                    operand.note_use(queue.timeline, queue.issued, queue.explicit)
         for buffer in linked.temporaries:
             self.allocator.drop(buffer, self.now_ps)
         return [(queues[name].timeline, queues[name].issued) for name in batches]
@@ -105,7 +99,7 @@ class Driver:
             signal.forget(release)
 
     def wait_idle(self, why: str, site: Site) -> None:
-        self._block(lambda: not any(queue.pending for queue in self.queues), why, site, [])
+        self._block(lambda: not self.executor.queued, why, site, [])
 
     def catch_up(self, why: str, site: Site) -> None:
         """Let the host look at or touch the device: that takes a trip over its link."""
@@ -143,6 +137,9 @@ class Driver:
         except EmptySchedule:
             if not done():
                 raise Stalled from None
+        except BaseException as error:
+            self.stopped = f"its simulation was cut short by {type(error).__name__}"
+            raise
         finally:
             self.driving = False
             self._advance(executor.now_ps)
@@ -173,7 +170,7 @@ class Driver:
 
 
 def _with_waits(
-    queue: HardwareQueue, stream: tuple[Bound, ...], bases: Mapping[str, Mark], skipped: set[Signal]
+    queue: HardwareQueue, stream: tuple[Bound, ...], bases: Mapping[str, Mark], user_ordered: bool
 ) -> Iterator[Bound]:
     """A stream with its derived waits made absolute, and with waits for earlier work on its buffers."""
     for bound in stream:
@@ -182,12 +179,7 @@ def _with_waits(
             timeline, base = bases[command.queue]
             marks = [(timeline, base + command.count)]
         else:
-            marks = [
-                (timeline, value)
-                for buffer, _, _, _, writes in bound.operands
-                for timeline, value in (buffer.touched if writes else buffer.written).items()
-                if timeline.value < value and timeline not in skipped
-            ]
+            marks = [mark for operand in bound.operands for mark in operand.unfinished(explicit=not user_ordered)]
         for timeline, value in sorted(marks, key=lambda mark: -mark[1]):
             if timeline is not queue.timeline and value > queue.waited.get(timeline, 0):
                 queue.waited[timeline] = value

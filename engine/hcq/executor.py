@@ -25,6 +25,7 @@ class Executor:
         self.machine, self.values = machine, values
         self.env, self.recorder = machine.env, machine.recorder
         self.allocator = Allocator(machine)
+        self.queued = 0  # commands that any queue has yet to finish
         self.errors: list[BaseException] = []
         self.ended: Callable[[], None] = lambda: None  # called after each command of any queue
         self._engines = {direction: simpy.Resource(self.env) for direction in ("upload", "download", "device")}

@@ -30,7 +30,7 @@ class QueueSpec:
 
 class HardwareQueue:
     def __init__(self, executor: Executor, spec: QueueSpec, timeline: Signal, now_ps: int) -> None:
-        self.name = spec.name
+        self.name, self.explicit = spec.name, spec.explicit
         self.timeline = timeline
         self.issued = 0  # the timeline's value once all that has been submitted is done
         self.waited: dict[Signal, int] = {}  # the highest value of each timeline that it has been told to await
@@ -64,6 +64,7 @@ class HardwareQueue:
             self._recorder.put(
                 schema.Access(access_id, row.id, position, operand.buffer.id, operand.reads, operand.writes)
             )
+        self._executor.queued += 1
         self.pending.append(Entry(command, operands, row))
         if not self._work_arrived.triggered:
             self._work_arrived.succeed()
@@ -128,6 +129,7 @@ class HardwareQueue:
         self._recorder.put(row._replace(end_ps=now_ps, released_by=released_by))
         self._recorder.time_ps = max(self._recorder.time_ps, now_ps)
         self.pending.popleft()
+        executor.queued -= 1
         for operand in operands:
             executor.allocator.used(operand.buffer, now_ps)
         match command:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from kprof.trace import schema
 from kprof.trace.writer import Recorder
 
+Mark = tuple["Signal", int]  # a signal, and the value to wait for
+
 
 class Signal:
     """A value, and the time at which it was set. A wait passes at or above its value."""

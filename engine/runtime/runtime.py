@@ -16,9 +16,10 @@ from kprof.engine.core.site import Site, describe, here
 from kprof.engine.graph.node import HostData, Node, next_serial, pending_readers, unused_nodes
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.buffers import Buffer, Operand
-from kprof.engine.hcq.driver import Driver, Mark, Stalled
+from kprof.engine.hcq.driver import Driver, Stalled
 from kprof.engine.hcq.queue import HardwareQueue
 from kprof.engine.hcq.schedule import Compiled, Linked, Schedule, Step, compile_schedule, link
+from kprof.engine.hcq.signal import Mark
 from kprof.engine.runtime import scheduler
 from kprof.engine.runtime.collector import Collector
 from kprof.engine.sim.device import Device
@@ -46,10 +47,14 @@ class Runtime:
         self.compiler = Compiler(device, recorder)
         self.collector = Collector(in_charge=isinstance(recorder, Writer))
         self.dropped: deque[Buffer] = deque()
-        self.stopped: str | None = None  # why it takes no more work
         # A recording leaves alone the lazy tensors that were made before it.
         self._first_serial = next_serial() if isinstance(recorder, Writer) else 0
         self._in_flight: deque[list[Mark]] = deque()
+
+    @property
+    def stopped(self) -> str | None:
+        """Why it takes no more work, once it does not."""
+        return self.driver.stopped
 
     @contextlib.contextmanager
     def call(self) -> Iterator[None]:
@@ -66,8 +71,8 @@ class Runtime:
             self._free_dropped()
             try:
                 yield
-            except (KeyboardInterrupt, SystemExit):
-                self.stopped = "it was interrupted"
+            except KeyboardInterrupt:
+                self.driver.stopped = "it was interrupted"
                 raise
             self._free_dropped()
 
@@ -172,8 +177,7 @@ class Runtime:
 
     def _download(self, buffer: Buffer, offset: int, size_bytes: int, site: Site) -> HostData:
         with self.call():
-            explicit = self.driver.explicit_timelines
-            if any(timeline in explicit and timeline.value < value for timeline, value in buffer.written.items()):
+            if buffer.unfinished(explicit=True, writes=True):
                 message = f"a queue may still be writing {buffer.spec.name}; wait for it, or call kprof.synchronize()"
                 warnings.warn_explicit(message, RuntimeWarning, *(site.line or ("?", 0)))
             host = commands.HostMemory(np.empty(size_bytes, np.uint8))
@@ -186,18 +190,18 @@ class Runtime:
 
     def export(self, buffer: Buffer, or_original: bool = True) -> HostData:
         """A buffer's bytes for another run, without touching this one's trace more than a wait does."""
-        if not self.stopped:
-            for mark in list(buffer.written.items()):
-                self.wait(mark, f"read {buffer.spec.name}")
-        elif any(timeline.value < value for timeline, value in buffer.written.items()):
-            return HostData(None, f"its run stopped before computing it ({self.stopped})")
+        whole = Operand(buffer, 0, buffer.spec.size_bytes, reads=True, writes=False)
+        for mark in whole.unfinished(explicit=True):
+            if self.stopped:
+                return HostData(None, f"its run stopped before computing it ({self.stopped})")
+            self.wait(mark, f"read {buffer.spec.name}")
         if buffer.missing:
             return (
                 HostData(buffer.original)
                 if or_original and buffer.original is not None
                 else HostData(None, buffer.missing)
             )
-        return HostData(Operand(buffer, 0, buffer.spec.size_bytes, True, False).data)
+        return HostData(whole.data)
 
     def wait(self, mark: Mark | None, why: str) -> None:
         """Block until a signal reaches a value or, with `None`, until every queue is idle."""
@@ -211,7 +215,7 @@ class Runtime:
             except Stalled:
                 error = deadlock.explain(self.driver, mark, site)
                 self.driver.executor.record_finding(error, self.driver.now_ps)
-                self.stopped = "it is deadlocked"
+                self.driver.stopped = "it is deadlocked"
                 raise error from None
 
     def synchronize(self, why: str = "synchronize") -> None:
@@ -243,7 +247,7 @@ class Runtime:
         """Stop. With `drain`, what was submitted runs first, so that a failed script's trace has it."""
         with _lock:
             try:
-                while drain and not self.stopped and any(queue.pending for queue in self.driver.queues):
+                while drain and not self.stopped and self.driver.executor.queued:
                     try:
                         self.driver.wait_idle("end of the run", Site(None))
                     except Stalled:
@@ -251,7 +255,7 @@ class Runtime:
                     except Exception:
                         continue  # the script has failed already, and faults are in the trace
             finally:
-                self.stopped = self.stopped or "its run has ended"
+                self.driver.stopped = self.stopped or "its run has ended"
                 self.recorder.time_ps = max(self.recorder.time_ps, self.driver.now_ps)
                 self.driver.machine.abandon(self.recorder.time_ps)
                 self.collector.close()

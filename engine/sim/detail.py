@@ -47,7 +47,7 @@ class Detail:
                 if stream == "spans":
                     self._add_up(dict(zip(spans.COLUMNS, columns, strict=True)))
                 chunk_id = self._recorder.next_id(schema.Chunk)
-                self._recorder.put(schema.Chunk(chunk_id, self.id, stream, *spans.encode_columns(columns)))
+                self._recorder.put(schema.Chunk(chunk_id, self.id, stream, *spans.encode(columns.T)))
 
     def _columns(self, packed: bytes) -> Array:
         """The rows as the trace has them: with their CPU commands, and with times from the launch's start."""

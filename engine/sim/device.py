@@ -110,7 +110,7 @@ def device_text(name: str | os.PathLike[str]) -> str:
     if name in bundled_names():
         return (resources.files(__package__) / "devices" / f"{name}.toml").read_text(encoding="utf-8")
     path = Path(name)
-    if not path.exists():
+    if not os.path.exists(path):
         raise DeviceError(f"unknown device {str(name)!r}: give one of {', '.join(bundled_names())}, or a TOML file")
     try:
         raw = path.read_bytes()

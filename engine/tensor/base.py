@@ -128,6 +128,9 @@ class TensorBase(Operators):
 
     __copy__ = copy
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.numpy(),)
+
     # Values
 
     def realize(self) -> Self:

@@ -105,9 +105,9 @@ def _setting(setting: str) -> tuple[str, str]:
 def _check_files(request: Request, perfetto: str | None) -> None:
     """Refuse what can be known to be wrong before an earlier trace is replaced."""
     script = Path(request.script)
-    if script.is_dir():
+    if os.path.isdir(script):
         raise BadInput(f"{script} is a folder; give a Python script")
-    if not script.is_file():
+    if not os.path.isfile(script):
         raise BadInput(f"there is no script {script}")
     if not os.access(script, os.R_OK):
         raise BadInput(f"cannot read {script}: permission denied")
@@ -115,11 +115,11 @@ def _check_files(request: Request, perfetto: str | None) -> None:
         raise BadInput(f"{script} is a trace; open it with `kprof view {shlex.quote(str(script))}`")
     if script.suffix not in (".py", ""):
         raise BadInput(f"cannot run {script}: kprof runs Python scripts (.py)")
-    taken = {script.resolve(): "the script"}
+    taken = {os.path.realpath(script): "the script"}
     if os.path.isfile(request.device):
-        taken[Path(request.device).resolve()] = "the device file"
+        taken[os.path.realpath(request.device)] = "the device file"
     for path, role in ((request.output, "the trace"), (perfetto, "the export")):
-        if path is not None and (other := taken.setdefault(Path(path).resolve(), role)) != role:
+        if path is not None and (other := taken.setdefault(os.path.realpath(path), role)) != role:
             raise BadInput(f"{path} cannot be both {other} and {role}")
     if perfetto is not None:
         from kprof.trace.export import check_target

@@ -21,7 +21,6 @@ class Run:
     """A recording. `trace` opens it, and is whole once the `with` block has ended."""
 
     def __init__(self, path: Path, device: Device, values: ValueMode, target: str) -> None:
-        self.path = path.resolve()
         self.writer = Writer(
             path,
             kprof=kprof.__version__,
@@ -32,6 +31,8 @@ class Run:
             clock="simulated",
             values=values,
         )
+        self.path = self.writer.path
+        self.closing = False  # the trace is being written out
         self.runtime = Runtime(device, self.writer, values)
 
     @cached_property
@@ -63,6 +64,7 @@ class Run:
             try:
                 self.runtime.close(drain=status == "failed")
             finally:
+                self.closing = True
                 self.writer.close(status, error)
             if "trace" in vars(self):
                 self.trace.refresh()

@@ -1,7 +1,9 @@
 """The process that runs a user's script, so that its crash or its endless loop cannot take the terminal."""
 
+import _thread
 import builtins
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -34,7 +36,7 @@ def main() -> int:
     console = Console(run.writer, request.progress)
     try:
         with run.recording():
-            _interrupt_on_signals()
+            _interrupt_on_signals(run)
             control.sendall(f"{READY}\n".encode())
             threading.Thread(target=_end_with_parent, args=(control,), name="kprof-control", daemon=True).start()
             _run_script(request)
@@ -48,6 +50,8 @@ def main() -> int:
         return 1
     finally:
         console.close()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
     return 0
 
 
@@ -69,18 +73,33 @@ def _run_script(request: Request) -> None:
             thread.join()
 
 
-def _interrupt_on_signals() -> None:
-    """Ctrl+C reaches this process twice, from the terminal and through its parent. Once is enough."""
-    last = -_GRACE_SECONDS
+def _interrupt_on_signals(run: Run) -> None:
+    last = -math.inf
 
     def interrupt(*_: object) -> None:
         nonlocal last
-        if time.monotonic() - last > 1:
+        # Ctrl+C comes twice, from the terminal and through the parent. And a trace is never left half closed.
+        if time.monotonic() - last > 1 and not run.closing:
             last = time.monotonic()
             raise KeyboardInterrupt
 
+    def unraisable(event: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception that lands in a finaliser, and every tile has one."""
+        nonlocal last
+        if event.exc_type is KeyboardInterrupt:
+            last = -math.inf
+            _thread.start_new_thread(_interrupt_soon, ())
+        else:
+            sys.__unraisablehook__(event)
+
+    sys.unraisablehook = unraisable
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
+
+
+def _interrupt_soon() -> None:
+    time.sleep(0.01)  # until the finaliser and its hook have returned
+    os.kill(os.getpid(), signal.SIGINT)
 
 
 def _end_with_parent(control: socket.socket) -> None:

@@ -85,6 +85,8 @@ def test_a_device_can_be_printed_edited_and_overridden(cli, script, tmp_path):
         (["model.py", "--set", "pes"], "KEY=VALUE"),
         (["model.py", "-o", "nowhere/x.kprof"], "there is no folder nowhere"),
         (["model.py", "-o", "."], "it is a folder"),
+        (["model.py", "-o", "x" * 300], "too long"),
+        (["x" * 300], "there is no script"),
         (["model.py", "-o", "model.py"], "both the script and the trace"),
         (["model.py", "--perfetto", "x.txt"], "pftrace"),
         (["model.py", "--no-values", "--tile-values"], "cannot go with"),

@@ -33,7 +33,7 @@ def chopped(busy):
         for chunk in busy.rows(schema.Chunk):
             rows = spans.decode(chunk.data, chunk.rows)
             for at in range(0, len(rows), 3):
-                piece = (chunk.detail_id, chunk.stream, *spans.encode(rows[at : at + 3].tobytes()))
+                piece = (chunk.detail_id, chunk.stream, *spans.encode(rows[at : at + 3].tolist()))
                 db.execute("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?)", piece)
     with kprof.open(path) as trace:
         yield trace

@@ -57,9 +57,9 @@ def test_a_source_is_embedded_once_and_outlives_its_file(tmp_path):
 
 
 def test_launches_that_share_a_detail_each_see_their_own_times_and_line(handmade, row):
-    packed = b"".join(spans.ROW.pack(1, 0, 0, 5, 9, source_id, *[0] * 7) for source_id in (0, 7))
+    rows = [(1, 0, 0, 5, 9, source_id, *[0] * 7) for source_id in (0, 7)]
     launches = [row(schema.Launch, id, detail_id=1, start_ps=100 * id, source_id=id) for id in (1, 2)]
-    trace = handmade(*launches, schema.Chunk(1, 1, "spans", *spans.encode(packed)))
+    trace = handmade(*launches, schema.Chunk(1, 1, "spans", *spans.encode(rows)))
     found = [trace.detail(launch)[["start_ps", "end_ps", "source_id"]].tolist() for launch in trace.kernels]
     assert found == [[(105, 109, 1), (105, 109, 7)], [(205, 209, 2), (205, 209, 7)]]
 

@@ -23,10 +23,7 @@ Format = Callable[[Iterable[Event], BinaryIO], None]
 def check_target(path: Path) -> None:
     """Raise `TraceError` unless `path` names a format and can be written. Nothing that is there is touched."""
     _format_of(path)
-    try:
-        check_writable(path)
-    except OSError as error:  # a name that is too long, or a folder that may not be entered
-        raise TraceError(f"cannot write {path}: {error.strerror}") from None
+    check_writable(path)
 
 
 def export(trace: Trace, path: Path) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from kprof.engine.core import ops
-from kprof.engine.core.dtypes import I64, Array, DType, as_dtype, promotable
+from kprof.engine.core.dtypes import I32, Array, DType, as_dtype, promotable
 from kprof.engine.core.errors import NoValuesError
 from kprof.engine.core.operators import Operators
+from kprof.engine.core.site import is_own
 from kprof.engine.sim.language.pointer import Pointer
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Shape, Slot
@@ -72,7 +73,7 @@ class Tile(Operators):
         return operator.index(self._item())
 
     def _item(self) -> Any:
-        mark(self._port, 2)
+        mark(self._port, 3 if is_own(sys._getframe(2)) else 2)  # a pointer or a shape may be asking
         if math.prod(self.shape) != 1:
             raise TypeError(f"{self!r} is not a single number; reduce it, or look at its .data")
         if self._data is None:
@@ -133,10 +134,15 @@ def reduction(port: Port, op: str, tile: Tile, axis: int | None) -> Tile:
         raise ValueError(f"{op}: {tile!r} has no axis {axis}")
     axes = tuple(range(rank)) if axis is None else (axis % rank,)
     shape = tuple(1 if at in axes else length for at, length in enumerate(tile.shape))
-    dtype = I64 if op == "sum" and tile.dtype.kind == "b" else tile.dtype
+    dtype = sum_type(tile.dtype) if op == "sum" else tile.dtype
     slot = port.reserve(math.prod(shape) * dtype.itemsize, shape, dtype)
     port.math(op, (tile._slot,), slot, math.prod(tile.shape), tile.dtype.itemsize, -1 if axis is None else axes[0])
     return Tile(port, slot, shape, dtype, None if tile._data is None else ops.reduce(op, tile._data, axes, dtype))
+
+
+def sum_type(dtype: DType) -> DType:
+    """Sums of bools and of short integers are i32."""
+    return I32 if dtype.kind != "f" and dtype.itemsize < 4 else dtype
 
 
 def check_tile(op: str, value: object) -> Tile:

@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kprof.engine.core import ops
-from kprof.engine.core.dtypes import I32, Array, DType, accumulator, as_dtype
+from kprof.engine.core.dtypes import Array, DType, accumulator, as_dtype
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import Line, describe
 from kprof.engine.sim.language import composite
 from kprof.engine.sim.language.pointer import Layout, Pointer, Ref, as_shape, layout_of, view, warn_reinterpreted
-from kprof.engine.sim.language.tile import Tile, check_tile, elementwise, mark, reduction
+from kprof.engine.sim.language.tile import Tile, check_tile, elementwise, mark, reduction, sum_type
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.port import Completion, Port
 from kprof.engine.sim.scratchpad import Shape
@@ -129,7 +129,7 @@ class TileLanguage:
         mark(port, 1)
         m, k, n = _gemm_shape("tl.dot", check_tile("tl.dot", a), check_tile("tl.dot", b))
         slots = [a._slot, b._slot]
-        dtype = _product_type(a.dtype)
+        dtype = sum_type(a.dtype)
         if acc is not None:
             if check_tile("tl.dot", acc).shape != (m, n):
                 raise ValueError(f"tl.dot: the product has shape {(m, n)}, and acc has {acc.shape}")
@@ -140,7 +140,7 @@ class TileLanguage:
         port.gemm(slots, slot, 1, m, k, n, a.dtype.itemsize)
         if a._data is None or b._data is None:
             return Tile(port, slot, (m, n), dtype, None)
-        product = ops.matmul(a._data, b._data, accumulator(_product_type(a.dtype)))
+        product = ops.matmul(a._data, b._data, accumulator(sum_type(a.dtype)))
         total = product if acc is None else product + acc._data
         return Tile(port, slot, (m, n), dtype, total.astype(dtype.dtype, copy=False))
 
@@ -155,11 +155,11 @@ class TileLanguage:
         if not m * k * n:
             raise ValueError(f"tl.composite: shapes {a.shape} and {b.shape} leave nothing to multiply")
         if out_dtype is None and not isinstance(out_ptr, Pointer):
-            out_dtype = _product_type(a.dtype)
+            out_dtype = sum_type(a.dtype)
         out = Ref(*self._access("store", out_ptr, (m, n), out_dtype, None))
         if not self._values:
             self._on_write(out.mapping)
-        return composite.gemm(self._port, a, b, out, accumulator(_product_type(a.dtype)), self._values)
+        return composite.gemm(self._port, a, b, out, accumulator(sum_type(a.dtype)), self._values)
 
     # Time
 
@@ -257,7 +257,3 @@ def _gemm_shape(name: str, a: Tile | Ref, b: Tile | Ref) -> tuple[int, int, int]
     if a.dtype is not b.dtype:
         raise TypeError(f"{name}: the operands are {a.dtype} and {b.dtype}; cast one with astype()")
     return a.shape[0], a.shape[1], b.shape[1]
-
-
-def _product_type(dtype: DType) -> DType:
-    return I32 if dtype.kind != "f" and dtype.itemsize < 4 else dtype

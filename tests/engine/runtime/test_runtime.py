@@ -63,7 +63,7 @@ def test_without_values_masks_and_positions_are_computed_and_other_reads_name_th
         positions = Tensor.arange(3) + Tensor([1, 1, 1])
         assert (positions[:, None] >= positions).sum(axis=1).tolist() == [1, 2, 3]
         weights = Tensor(np.ones((3, 3), np.float32))
-        for tensor in (weights, weights.argmax(axis=0) + positions):
+        for tensor in (weights, weights.argmax(axis=0) + positions, Tensor.empty(3).argmax()):
             with pytest.raises(kprof.NoValuesError, match=rf"test_runtime.py:{this_line() + 1} .*\(--no-values\)"):
                 tensor.numpy()
         huge = Tensor.empty((1 << 15, 1 << 15)).realize()
