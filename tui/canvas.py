@@ -74,6 +74,8 @@ class Canvas(ScrollView):
         margin = max(0, min(margin, (height - 1) // 2))
         top = min(max(self.scroll_offset.y, index + margin + 1 - height), index - margin)
         self.scroll_to(y=max(0, top), animate=False, force=True, immediate=True)
+        if self._row_count > height:  # a scrollbar that is about to appear has not followed
+            self.vertical_scrollbar.position = self.scroll_y
 
     def redraw(self) -> None:
         if self.room.width > 0:
