@@ -178,6 +178,8 @@ class Arena(NamedTuple):
     no_reuse_bytes: int | None  # planned arenas: the size with no reuse
     start_ps: int
     end_ps: int | None
+    memory_id: int | None = None  # planned arenas: the memory that it lies in, and where
+    offset: int | None = None
 
 
 class Buffer(NamedTuple):

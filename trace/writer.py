@@ -24,7 +24,7 @@ class Recorder:
         self.time_ps = 0  # how far the run has come
         self._counts: Counter[object] = Counter()
         self._files: dict[str, int] = {}
-        self.source_ids: dict[tuple[str, int], int] = {}
+        self._sources: dict[tuple[str, int], int] = {}
         self._lines: list[tuple[str, int] | None] = [None]
         self._names: dict[str, int] = {}
 
@@ -46,14 +46,14 @@ class Recorder:
 
     def source_id(self, where: tuple[str, int]) -> int:
         """The id of a path and line. The file is embedded when it is first named."""
-        known = self.source_ids.get(where)
+        known = self._sources.get(where)
         if known is None:
             path, line = where
             if path not in self._files:
                 self._files[path] = self.next_id(schema.File)
                 linecache.checkcache(path)
                 self.put(schema.File(self._files[path], path, "".join(linecache.getlines(path))))
-            known = self.source_ids[where] = self.next_id(schema.Source)
+            known = self._sources[where] = self.next_id(schema.Source)
             self._lines.append(where)
             self.put(schema.Source(known, self._files[path], line))
         return known

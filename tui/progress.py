@@ -16,6 +16,7 @@ class Progress:
     status: Status = "incomplete"
     exit_status: int | None = None
     kernels: int = 0
+    launches_queued: bool = False
     time_ps: int = 0
     error: str = ""
     findings: int = 0
@@ -24,6 +25,8 @@ class Progress:
 
     @property
     def why_no_kernels(self) -> str:
+        if self.status == "running" and self.launches_queued:
+            return "Kernels are queued. Simulated time passes when the script next waits, as numpy() does."
         if self.status == "running":
             return "No kernels yet: the script is still running."
         if self.status == "finished":
@@ -40,6 +43,9 @@ def read_progress(trace: Trace, live: bool, exit_status: int | None) -> Progress
             status=_status(trace.status, live, exit_status),
             exit_status=exit_status,
             kernels=trace.kernel_count,
+            launches_queued=bool(
+                trace.scalar("SELECT 1 FROM commands WHERE start_ps IS NULL AND kind = 'launch' LIMIT 1")
+            ),
             time_ps=trace.time_ps,
             error=trace.error,
             findings=trace.scalar("SELECT count(*) FROM findings"),

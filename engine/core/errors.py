@@ -38,3 +38,7 @@ class OutOfMemory(Fault):
 
 class Deadlock(Fault):
     kind = "deadlock"
+
+
+for _public in (KprofError, NoValuesError, OutOfBounds, OutOfMemory, Deadlock):
+    _public.__module__ = "kprof"  # as tracebacks should name them

@@ -107,9 +107,7 @@ class Allocator:
 
     def pinned(self, spec: BufferSpec, now_ps: int) -> Buffer:
         mapping = self._map(spec.size_bytes, spec.name, spec.line)
-        if mapping.hbm not in self._memories:
-            self._memories[mapping.hbm] = self._arena(f"hbm{mapping.hbm}", "memory", self._capacity, None, None, 0)
-        buffer = self.place(spec, Block(mapping, self._memories[mapping.hbm]), 0)
+        buffer = self.place(spec, Block(mapping, self._memory_row(mapping.hbm)), 0)
         self.begin(buffer, now_ps)
         return buffer
 
@@ -124,10 +122,15 @@ class Allocator:
                 self._memory.free(mapping)
             raise
         self._plans += bool(mappings)
-        return {
-            kind: Block(mapping, self._arena(f"{kind}#{self._plans}", kind, *arena, now_ps))
-            for kind, arena, mapping in mappings
-        }
+        blocks = {}
+        for kind, arena, mapping in mappings:
+            place = (self._memory_row(mapping.hbm).id, mapping.physical)
+            row = schema.Arena(
+                self._recorder.next_id(schema.Arena), f"{kind}#{self._plans}", kind, *arena, now_ps, None, *place
+            )
+            self._recorder.put(row)
+            blocks[kind] = Block(mapping, row)
+        return blocks
 
     def place(self, spec: BufferSpec, block: Block, offset: int) -> Buffer:
         buffer = Buffer(self._recorder.next_id(schema.Buffer), spec, block, offset)
@@ -178,12 +181,12 @@ class Allocator:
             if not buffer.spec.pinned:
                 self._recorder.put(block.arena._replace(end_ps=end_ps))
 
-    def _arena(
-        self, name: str, kind: str, size: int, bound: int | None, no_reuse: int | None, now_ps: int
-    ) -> schema.Arena:
-        row = schema.Arena(self._recorder.next_id(schema.Arena), name, kind, size, bound, no_reuse, now_ps, None)
-        self._recorder.put(row)
-        return row
+    def _memory_row(self, hbm: int) -> schema.Arena:
+        if hbm not in self._memories:
+            id = self._recorder.next_id(schema.Arena)
+            self._memories[hbm] = schema.Arena(id, f"hbm{hbm}", "memory", self._capacity, None, None, 0, None)
+            self._recorder.put(self._memories[hbm])
+        return self._memories[hbm]
 
     def _map(self, size_bytes: int, name: str, line: Line | None) -> Mapping:
         mapping = self._memory.allocate(size_bytes)

@@ -47,7 +47,13 @@ class Executor:
         id = self.recorder.next_id(schema.Finding)
         self.recorder.put(schema.Finding(id, fault.kind, "error", str(fault), time_ps, launch_id, sources))
 
-    def launch(self, command: commands.Launch, operands: tuple[Operand, ...], queued: schema.Command) -> Process:
+    def launch(
+        self,
+        command: commands.Launch,
+        operands: tuple[Operand, ...],
+        queued: schema.Command,
+        accesses: tuple[schema.Access, ...],
+    ) -> Process:
         work, region = command.kernel.prepare(operands, self.values), command.site.region
         row = schema.Launch(
             id=self.recorder.next_id(schema.Launch),
@@ -92,6 +98,11 @@ class Executor:
                 failed=error is not None,
             )
         )
+        # A tile kernel is ordered as if it read and wrote every argument. The trace can say what it really did.
+        if work.compiled_id is None and error is None and all(arg >= 0 for arg, _ in totals.accesses):
+            for access in accesses:
+                reads, writes = ((access.position, write) in totals.accesses for write in (False, True))
+                self.recorder.put(access._replace(reads=reads, writes=writes))
         if error is not None:
             work.on_failure()
             error.add_note(f"kernel {row.id} ({row.name}) was launched at {describe(command.site.line)}")

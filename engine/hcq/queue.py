@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     command: commands.Command
     operands: tuple[Operand, ...]
     row: schema.Command
+    accesses: tuple[schema.Access, ...]
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,15 @@ class HardwareQueue:
             source_id=self._executor.source_id(command.site),
         )
         self._recorder.put(row)
-        for position, operand in enumerate(operands):
+        accesses = tuple(
+            schema.Access(self._recorder.next_id(schema.Access), row.id, at, each.buffer.id, each.reads, each.writes)
+            for at, each in enumerate(operands)
+        )
+        for operand, access in zip(operands, accesses, strict=True):
             operand.buffer.queued += 1
-            access_id = self._recorder.next_id(schema.Access)
-            self._recorder.put(
-                schema.Access(access_id, row.id, position, operand.buffer.id, operand.reads, operand.writes)
-            )
+            self._recorder.put(access)
         self._executor.queued += 1
-        self.pending.append(Entry(command, operands, row))
+        self.pending.append(Entry(command, operands, row, accesses))
         if not self._work_arrived.triggered:
             self._work_arrived.succeed()
 
@@ -98,11 +100,10 @@ class HardwareQueue:
                 yield self._work_arrived
             if self.pending[0].row.submit_ps > env.now:
                 yield env.timeout(self.pending[0].row.submit_ps - env.now)
-            yield from self._carry_out(*self.pending[0])
+            yield from self._carry_out(self.pending[0])
 
-    def _carry_out(
-        self, command: commands.Command, operands: tuple[Operand, ...], row: schema.Command
-    ) -> Generator[simpy.Event, Any, None]:
+    def _carry_out(self, entry: Entry) -> Generator[simpy.Event, Any, None]:
+        command, operands, row, accesses = entry
         executor, env = self._executor, self._env
         row = row._replace(start_ps=executor.now_ps)
         self._recorder.put(row)
@@ -112,7 +113,7 @@ class HardwareQueue:
         released_by = None
         match command:
             case commands.Launch():
-                yield from executor.launch(command, operands, row)
+                yield from executor.launch(command, operands, row, accesses)
             case commands.Copy():
                 yield from executor.copy(command, operands, row)
             case commands.HostCall():

@@ -12,7 +12,7 @@ from kprof.trace.spans import Kind
 from kprof.trace.writer import Recorder
 
 #: The trace's columns with absolute times, then when the CPU command before this one ended, or 0 if it has none.
-RAW_ROW = struct.Struct(f"<{len(spans.COLUMNS) + 1}q")
+RAW_ROW = struct.Struct(f"{len(spans.COLUMNS) + 1}q")
 FULL_BYTES = spans.CHUNK_ROWS // 2 * RAW_ROW.size
 
 
@@ -24,6 +24,7 @@ class Totals:
     gemm_ps: int
     vector_ps: int
     dma_ps: int
+    accesses: frozenset[tuple[int, bool]]  # each argument that a DMA touched (-1: a plain address), and if to write
     bound: str  # compute, memory or link: which kept the busiest PE occupied for longest
 
 
@@ -36,6 +37,7 @@ class Detail:
         self.spans = bytearray()
         self.programs = bytearray()
         self.link_bytes = 0
+        self._accesses: set[tuple[int, bool]] = set()
         self._sums: Counter[str] = Counter()
         self._busy: dict[str, Counter[int]] = {engine: Counter() for engine in ("cpu", "gemm", "vector", "dma")}
 
@@ -51,7 +53,7 @@ class Detail:
 
     def _columns(self, packed: bytes) -> Array:
         """The rows as the trace has them: with their CPU commands, and with times from the launch's start."""
-        raw = np.frombuffer(packed, "<i8").reshape(-1, len(spans.COLUMNS) + 1).T
+        raw = np.frombuffer(packed, np.int64).reshape(-1, len(spans.COLUMNS) + 1).T
         dispatched = np.flatnonzero(raw[-1])
         columns = np.zeros((len(spans.COLUMNS), raw.shape[1] + len(dispatched)), "<i8")
         columns[:, : raw.shape[1]] = raw[:-1]
@@ -75,6 +77,7 @@ class Detail:
             gemm_ps=self._busy["gemm"].total(),
             vector_ps=self._busy["vector"].total(),
             dma_ps=self._busy["dma"].total(),
+            accesses=frozenset(self._accesses),
             bound=moving if busiest.pop("dma") > max(busiest.values()) else "compute",
         )
 
@@ -85,6 +88,8 @@ class Detail:
         self._sums["gemm"] += 2 * int((rows["m"][gemm] * rows["k"][gemm] * rows["n"][gemm]).sum())
         self._sums["vector"] += int(rows["m"][vector].sum())
         self._sums["dma"] += int(rows["bytes"][dma].sum())
+        uses = np.unique(2 * rows["arg"][dma] + (kind[dma] == Kind.WRITE)).tolist()
+        self._accesses.update((use >> 1, bool(use & 1)) for use in uses)
         # A PE's transfers overlap by their latency, which must count once.
         dma = dma[np.argsort(pe[dma], kind="stable")]
         follows = pe[dma[1:]] == pe[dma[:-1]]

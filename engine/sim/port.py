@@ -1,6 +1,7 @@
 """The commands that a program can give its PE. Every kernel language ends in these."""
 
 from collections.abc import Callable, Hashable, Iterable
+from types import CodeType
 from typing import Protocol
 
 from kprof.engine.core.dtypes import DType
@@ -23,7 +24,7 @@ class Port(Protocol):
 
     program: int
     source_id: int
-    source_ids: dict[Line, int]  # what `locate` is known to answer
+    sources: dict[int, tuple[CodeType, int]]  # a cache for kernel languages: the source id at a bytecode offset
 
     def locate(self, line: Line) -> int:
         """The id to put in `source_id` for a line."""

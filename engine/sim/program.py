@@ -34,6 +34,8 @@ class Launch(Run, Protocol):
 class Program(Strand):
     """The strand that runs a kernel's function. It is a `Port`."""
 
+    __slots__ = ("_composites", "pad", "start_ps")
+
     run: Launch
 
     def __init__(
@@ -53,7 +55,10 @@ class Program(Strand):
 
     @property
     def free_bytes(self) -> int:
-        return self.pad.capacity - sum(size for size, *_ in self.pad.live.values())
+        if self.pe.shared:
+            self.sync()
+        self.pad.sweep(self.now_ps)
+        return self.pad.capacity - sum(slot.size_bytes for slot in self.pad.slots)
 
     def reserve(self, size_bytes: int, shape: Shape, dtype: DType) -> Slot:
         pad = self.pad
@@ -67,11 +72,17 @@ class Program(Strand):
                 self.block(Kind.WAIT_SCRATCHPAD)
             else:
                 raise self._overflow(size_bytes, shape, dtype)
-        return Slot(pad, size_bytes, shape, dtype, self.source_id)
+        if len(pad.slots) > pad.sweep_at:
+            pad.sweep(self.now_ps)
+        slot = Slot(size_bytes, shape, dtype, self.source_id)
+        pad.slots.append(slot)
+        pad.used += size_bytes
+        return slot
 
     def _overflow(self, size_bytes: int, shape: Shape, dtype: DType) -> OutOfMemory:
         line_of = self.hardware.recorder.line
-        groups = sorted(Counter(self.pad.live.values()).items(), key=lambda group: -group[0][0] * group[1])
+        alike = Counter((slot.size_bytes, slot.shape, slot.dtype, slot.source_id) for slot in self.pad.slots)
+        groups = sorted(alike.items(), key=lambda group: -group[0][0] * group[1])
         tiles = [
             f"\n  {count} × {kind}{list(dims)}, {text.size(count * size)}, from {describe(line_of(source))}"
             for (size, dims, kind, source), count in groups[:10]

@@ -8,6 +8,7 @@ one instant are ordered by PE, so the result does not depend on how often anyone
 
 import struct
 from collections.abc import Callable, Iterable
+from types import CodeType
 from typing import Protocol
 
 from kprof.engine.core.ops import ELEMENTWISE
@@ -24,8 +25,8 @@ from kprof.trace.writer import Recorder
 
 # Packing is a tenth of a command's cost, so the commonest rows leave out the columns that are always 0.
 _pack = RAW_ROW.pack
-_pack_dma = struct.Struct("<6q8x3q24xq").pack
-_pack_wait = struct.Struct("<8q48x").pack
+_pack_dma = struct.Struct("6q8x3q24xq").pack
+_pack_wait = struct.Struct("8q48x").pack
 _SPECIAL = frozenset(name for name, op in ELEMENTWISE.items() if op.special)
 _CPU, _READ, _WRITE, _GEMM, _MATH = map(int, (Kind.CPU, Kind.READ, Kind.WRITE, Kind.GEMM, Kind.MATH))
 _WAIT_READ, _WAIT_GEMM, _WAIT_MATH = map(int, (Kind.WAIT_READ, Kind.WAIT_GEMM, Kind.WAIT_MATH))
@@ -45,6 +46,7 @@ class Hardware:
         self.costs = Costs(device)
         self.fabric = Fabric(device)
         self.memory = Memory(device)
+        self.sources: dict[int, tuple[CodeType, int]] = {}
         self.math_commands: dict[tuple[str, int, int], tuple[int, int]] = {}  # each one's duration and name
         self.always_yield = False  # yield before every command, as stepping needs; it changes no result
 
@@ -69,11 +71,38 @@ class Run(Protocol):
 
 
 class Strand:
+    __slots__ = (
+        "_always_yield",
+        "_burst",
+        "_clock",
+        "_costs",
+        "_dispatch_ps",
+        "_dispatches",
+        "_dma_bandwidth",
+        "_math",
+        "_number",
+        "_rows",
+        "_scheduler",
+        "_turn",
+        "blocked",
+        "hardware",
+        "last_read",
+        "last_write",
+        "locate",
+        "now_ps",
+        "pe",
+        "program",
+        "run",
+        "source_id",
+        "sources",
+        "translate",
+    )
+
     def __init__(self, hardware: Hardware, run: Run, pe: Pe, program: int, now_ps: int, scheduler: bool) -> None:
         self.hardware, self.run, self.pe, self.program = hardware, run, pe, program
         self.now_ps = now_ps
         self.source_id = 0
-        self.source_ids: dict[Line, int] = hardware.recorder.source_ids
+        self.sources = hardware.sources
         self.locate: Callable[[Line], int] = hardware.recorder.source_id
         self.translate: Callable[[int, int], Mapping] = hardware.memory.translate
         self.blocked: tuple[Kind, int] | None = None  # its wait and that wait's name, while it has no end
@@ -125,7 +154,8 @@ class Strand:
                 self._rows += _pack_wait(kind, self._number, self.program, now, time_ps, self.source_id, name_id, arg)
 
     def use(self, slot: Slot) -> None:
-        self.wait_until(slot.ready_ps, slot.wait, slot.arg)
+        if slot.ready_ps > self.now_ps:
+            self.wait_until(slot.ready_ps, slot.wait, slot.arg)
 
     def drain(self) -> None:
         """Wait for all the commands that this strand has issued."""

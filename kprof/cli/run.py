@@ -88,10 +88,12 @@ def _run(
         else:
             from kprof.tui.app import run_app
 
-            run_app(Path(request.output), running.poll)
-            status = running.poll()
-            running.stop()
-            running.replay_output()
+            try:
+                run_app(Path(request.output), running.poll)
+            finally:
+                status = running.poll()
+                running.stop()
+                running.replay_output()
     return _conclude(Path(request.output), status, perfetto)
 
 

@@ -84,7 +84,7 @@ def _interrupt_on_signals(run: Run) -> None:
             raise KeyboardInterrupt
 
     def unraisable(event: "sys.UnraisableHookArgs") -> None:
-        """Python drops an exception that lands in a finaliser, and every tile has one."""
+        """Python drops an exception that lands in a finaliser, and every tensor has one."""
         nonlocal last
         if event.exc_type is KeyboardInterrupt:
             last = -math.inf

@@ -115,8 +115,8 @@ def test_a_region_that_is_interrupted_has_a_span_for_each_run(handmade, row, exp
 
 
 def killed_in_a_kernel(handmade, row, pe):
-    row = (Kind.WAIT_GEMM, pe, 0, 10**6, 3 * 10**6, 0, 0, -1, 0, 0, 0, 0, 0)
-    chunk = schema.Chunk(1, 1, "spans", *spans.encode([row]))
+    wait = (Kind.WAIT_GEMM, pe, 0, 10**6, 3 * 10**6, 0, 0, -1, 0, 0, 0, 0, 0)
+    chunk = schema.Chunk(1, 1, "spans", *spans.encode([wait]))
     return handmade(row(schema.Launch, 1, detail_id=1, start_ps=10**6), chunk, status="running")
 
 

@@ -75,8 +75,8 @@ async def test_greenlets_show_their_waits_and_lines(debug, demo):
 async def test_launch_cost_and_idleness_are_explained(debug, demo):
     async with debug(demo("transformer"), size=(140, 30)) as ui:
         launch = ui.trace.kernel(3)
-        await ui.answer(":", f"{launch.start_ps + 500_000}ps")
-        assert "Launch cost: all programs are queued. The first starts in 1.00 µs" in ui.text("GreenletsPane")
+        await ui.answer(":", f"{launch.start_ps + 50_000}ps")
+        assert "Launch cost: all programs are queued. The first starts in 150 ns" in ui.text("GreenletsPane")
         assert f"{ui.trace.location(launch.source_id)}  h.0 › attention" in ui.text("SourcePane")
         await ui.press("c")
         assert f"No kernel is running: kernel {ui.trace.kernel_count} ended" in ui.text("GreenletsPane")
@@ -132,3 +132,9 @@ def test_highlighting_keeps_the_lines_and_survives_broken_code():
     assert [row.plain for row in rows] == ["if x:", '    y = "漢\\x1b"  # é\\u2028', "", 'z = """open']
     inks = {row.plain[span.start : span.end]: span.style for row in rows for span in row.spans}
     assert (inks["if"], inks['"漢\\x1b"'], inks["# é\\u2028"]) == ("keyword", "string", "comment")
+
+
+async def test_a_memory_shows_the_planned_arena_inside_it(debug, recorded):
+    path = recorded("x = Tensor.empty((64, 64))\n(x @ x @ x @ x).realize()")
+    async with debug(path, size=(140, 30)) as ui:
+        assert "compute#1" in ui.row("BuffersPane", "hbm0")

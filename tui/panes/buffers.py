@@ -36,6 +36,9 @@ class BuffersPane(Pane):
         held: dict[int, list[BufferState]] = defaultdict(list)
         for buffer in state.buffers:
             held[buffer.arena.id].append(buffer)
+        for arena in frame.arenas:
+            if arena.memory_id is not None:
+                held[arena.memory_id].append(_as_block(arena))
         arenas = [arena for arena in frame.arenas if held[arena.id] or arena.kind != "memory"]
         arenas.sort(key=lambda arena: (not any(buffer.use for buffer in held[arena.id]), arena.kind == "memory"))
         if tall := height >= 2 * len(arenas) + 5:
@@ -100,6 +103,12 @@ def _entries(frame: Frame) -> list[tuple[str, BufferState]]:
     return used + sorted(rest, key=lambda entry: (entry[0] == " ", entry[1].arena.kind == "memory"))
 
 
+def _as_block(arena: schema.Arena) -> BufferState:
+    """A planned arena as its memory sees it: one more tenant."""
+    place = (arena.memory_id or 0, arena.offset or 0, arena.size_bytes, 0)
+    return BufferState(schema.Buffer(0, arena.name, *place, "", "", 1, None, arena.start_ps, None), arena, "")
+
+
 def _extent(arena: schema.Arena, buffers: list[BufferState]) -> int:
     """A whole memory would leave its buffers a sliver, so its bar ends where its last buffer does."""
     if arena.kind != "memory":
@@ -120,5 +129,5 @@ def _short_bar(arena: schema.Arena, buffers: list[BufferState], names: int, widt
 def _tall_bar(arena: schema.Arena, buffers: list[BufferState], width: int) -> list[Text]:
     extent = _extent(arena, buffers)
     scale = f"the first {text.size(extent)}" if arena.kind == "memory" else "planned arena"
-    title = line((arena.name, "strong"), (f"  {_live(arena, buffers)} live", "muted"))
+    title = line((arena.name, "strong"), (f"  {_live(arena, buffers)} in use", "muted"))
     return [spread(title, line((scale, "muted")), width), placement_bar(buffers, extent, width)]

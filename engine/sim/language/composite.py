@@ -8,7 +8,7 @@ from kprof.engine.core.dtypes import U8, Array, DType
 from kprof.engine.sim.language.pointer import Ref
 from kprof.engine.sim.language.tile import Tile
 from kprof.engine.sim.port import Completion, Port
-from kprof.engine.sim.scratchpad import Scratchpad, Slot
+from kprof.engine.sim.scratchpad import Slot
 
 _LARGEST_BLOCK = 128
 
@@ -23,10 +23,9 @@ def gemm(port: Port, a: Tile | Ref, b: Tile | Ref, out: Ref, carried: DType, val
     workspace = port.reserve(size_bytes, (size_bytes,), U8)
 
     def body(scheduler: Port) -> None:
-        stages = Scratchpad(workspace.size_bytes)  # its slots only carry times: the space is the workspace's
-
         def stage() -> Slot:
-            return Slot(stages, 0, (), U8, 0)
+            """It only carries times. The space is the workspace's, which this body keeps alive."""
+            return Slot(0, (), workspace.dtype, 0)
 
         def fetch(operand: Tile | Ref, rows: range, columns: range) -> tuple[Slot, Array | None]:
             if isinstance(operand, Tile):

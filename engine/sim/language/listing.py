@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from types import CodeType
 
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.site import Line
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.port import Completion, Port
-from kprof.engine.sim.scratchpad import Scratchpad, Shape, Slot
+from kprof.engine.sim.scratchpad import Shape, Slot
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,22 +29,25 @@ class Listing:
 
     def __init__(self, program: int, dispatch_cycles: int) -> None:
         self.program, self.source_id = program, 0
-        self.source_ids: dict[Line, int] = {}
+        self.sources: dict[int, tuple[CodeType, int]] = {}
         self.free_bytes = 1 << 62
         self.commands: list[Command] = []
         self._dispatch_cycles = dispatch_cycles
-        self._line: Line | None = None
-        self._pad = Scratchpad(self.free_bytes)
+        self._lines: list[Line | None] = [None]
 
     def locate(self, line: Line) -> int:
-        self._line = line
-        return 0
+        self._lines.append(line)
+        return len(self._lines) - 1
+
+    @property
+    def _line(self) -> Line | None:
+        return self._lines[self.source_id]
 
     def translate(self, address: int, size_bytes: int) -> Mapping:
         return Mapping(address, size_bytes, 0, 0)
 
     def reserve(self, size_bytes: int, shape: Shape, dtype: DType) -> Slot:
-        return Slot(self._pad, size_bytes, shape, dtype, 0)
+        return Slot(size_bytes, shape, dtype, 0)
 
     def use(self, slot: Slot) -> None:
         pass

@@ -64,6 +64,7 @@ class Layout:
     shape: Shape
     dtype: DType
     strides: Shape  # in bytes
+    elements: int
     size_bytes: int
     run_bytes: int
     contiguous: bool
@@ -84,7 +85,7 @@ def layout_of(shape: Shape, dtype: DType, strides: Shape | None) -> Layout:
     run = contiguous_run((length, stride // size) for length, stride in zip(shape, strides, strict=True))
     elements = math.prod(shape)
     reached = (low, high) if elements else (0, 0)
-    return Layout(shape, dtype, strides, elements * size, run * size, strides == dense, *reached)
+    return Layout(shape, dtype, strides, elements, elements * size, run * size, strides == dense, *reached)
 
 
 @dataclass(slots=True)
@@ -127,7 +128,8 @@ def view(layout: Layout, mapping: Mapping, address: int) -> Array:
         elements = mapping.typed[dtype] = mapping.data[: mapping.size_bytes // dtype.itemsize * dtype.itemsize].view(
             dtype.dtype
         )
-    flat = elements[start // dtype.itemsize : (start + layout.size_bytes) // dtype.itemsize]
+    start //= dtype.itemsize
+    flat = elements[start : start + layout.elements]
     return flat if len(layout.shape) == 1 else flat.reshape(layout.shape)
 
 

@@ -18,12 +18,17 @@ from kprof.engine.sim.language.pointer import Pointer
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Shape, Slot
 
+_NOWHERE = (None, 0)
+
 
 def mark(port: Port, depth: int) -> None:
     """Put the next commands on the line of the frame `depth` calls above the caller."""
     frame = sys._getframe(depth + 1)
-    line = (frame.f_code.co_filename, frame.f_lineno)
-    port.source_id = port.source_ids.get(line) or port.locate(line)
+    code, source_id = port.sources.get(frame.f_lasti, _NOWHERE)
+    if code is not frame.f_code:  # a line number is slow to find
+        source_id = port.locate((frame.f_code.co_filename, frame.f_lineno))
+        port.sources[frame.f_lasti] = frame.f_code, source_id
+    port.source_id = source_id
 
 
 class Tile(Operators):
@@ -32,7 +37,8 @@ class Tile(Operators):
     __slots__ = ("_data", "_port", "_slot", "dtype", "shape")
 
     def __init__(self, port: Port, slot: Slot, shape: Shape, dtype: DType, data: Array | None) -> None:
-        self._port, self._slot, self.shape, self.dtype, self._data = port, slot, shape, dtype, data
+        self._port, self._slot, self._data = port, slot, data
+        self.shape, self.dtype = shape, dtype
 
     def __repr__(self) -> str:
         return f"<tile {self.dtype}{list(self.shape)}>"
@@ -82,10 +88,19 @@ class Tile(Operators):
         return self._data.item()
 
     def _apply(self, op: str, *operands: Any) -> "Tile":
-        if isinstance(operands[-1], Pointer):
+        port, a, b = self._port, operands[0], operands[-1]
+        if type(b) is Pointer:
             return NotImplemented  # type: ignore[no-any-return]
-        mark(self._port, 2)
-        return elementwise(self._port, op, operands, self._data is not None)
+        mark(port, 2)
+        if type(a) is not Tile or type(b) is not Tile or a.dtype is not b.dtype or len(operands) != 2:
+            return elementwise(port, op, operands, self._data is not None)
+        # Two tiles of one type are the commonest case, and need no sorting out.
+        shape, dtype, elements, itemsize, casts, compute = _plan(op, a.dtype, a.shape, a.dtype, b.shape)
+        if casts or not shape or a._data is None:
+            return elementwise(port, op, operands, self._data is not None)
+        slot = port.reserve(elements * dtype.itemsize, shape, dtype)
+        port.math(op, (a._slot, b._slot), slot, elements, itemsize)
+        return Tile(port, slot, shape, dtype, compute(a._data, b._data))
 
 
 def elementwise(port: Port, op: str, operands: tuple[Any, ...], values: bool) -> Tile:

@@ -50,6 +50,8 @@ def _reduce(op: str) -> Callable[..., Tile]:
 class TileLanguage:
     """One program's view of its PE. `on_write` hears of each mapping that a run without values writes."""
 
+    __slots__ = ("_grid", "_name", "_on_write", "_place", "_port", "_values")
+
     def __init__(
         self, port: Port, name: str, grid: tuple[int, ...], values: bool, on_write: Callable[[Mapping], None]
     ) -> None:

@@ -86,7 +86,7 @@ def all_at_zero(plan):
 def test_a_corrupted_plan_gives_wrong_values_so_the_addresses_are_real(capture, monkeypatch, corrupt, tile_values):
     plan = schedule.plan
     monkeypatch.setattr(schedule, "plan", lambda *args: (corrupt or (lambda same: same))(plan(*args)))
-    with capture(tile_values=tile_values):
+    with capture({"host.latency": "0 ns"}, tile_values=tile_values):  # so that uploads can outrun the kernels
         got = deep_model(Tensor).numpy()
     assert np.allclose(got, deep_model(np.asarray)) == (corrupt is None)
 

@@ -40,6 +40,8 @@ def test_plain_attention_equals_numpy_and_takes_as_long_without_values(simulate)
     trace, rows = simulate(plain_attention, 1, *tensors)
     weights = np.exp(q @ k.T)
     np.testing.assert_allclose(tensors[3].numpy(), weights / weights.sum(1, keepdims=True) @ v, rtol=1e-4, atol=1e-6)
+    uses = trace.select("SELECT reads, writes FROM accesses WHERE command_id = ?", trace.kernel(1).command_id)
+    assert uses == [(1, 0), (1, 0), (1, 0), (0, 1)]
     ops = [trace.row(schema.Name, op).text for op in rows[Kind.MATH]["op"].tolist()]
     assert ops == ["max", "sub", "exp", "sum", "div"]
     _, without = simulate(plain_attention, 1, *map(Tensor, arrays), values=False)
