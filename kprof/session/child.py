@@ -16,8 +16,8 @@ from pathlib import Path
 
 from kprof.engine.core.errors import DeviceError
 from kprof.engine.sim.device import load_device
-from kprof.session.capture import Run
 from kprof.session.console import Console
+from kprof.session.recording import Recording
 from kprof.session.request import READY, Request
 from kprof.session.tracebacks import format_error
 from kprof.trace.errors import TraceError
@@ -29,13 +29,15 @@ def main() -> int:
     control, request = socket.socket(fileno=int(sys.argv[1])), Request.decode(sys.argv[2])
     control.set_inheritable(False)
     try:
-        run = Run(Path(request.output), load_device(request.device, request.overrides), request.values, request.script)
+        run = Recording(
+            Path(request.output), load_device(request.device, request.overrides), request.values, request.script
+        )
     except (DeviceError, TraceError) as error:
         control.sendall(f"{error}\n".encode(errors="replace"))
         return 2
     console = Console(run.writer, request.progress)
     try:
-        with run.recording():
+        with run.active():
             _interrupt_on_signals(run)
             control.sendall(f"{READY}\n".encode())
             threading.Thread(target=_end_with_parent, args=(control,), name="kprof-control", daemon=True).start()
@@ -73,7 +75,7 @@ def _run_script(request: Request) -> None:
             thread.join()
 
 
-def _interrupt_on_signals(run: Run) -> None:
+def _interrupt_on_signals(run: Recording) -> None:
     last = -math.inf
 
     def interrupt(*_: object) -> None:

@@ -137,4 +137,4 @@ def test_highlighting_keeps_the_lines_and_survives_broken_code():
 async def test_a_memory_shows_the_planned_arena_inside_it(debug, recorded):
     path = recorded("x = Tensor.empty((64, 64))\n(x @ x @ x @ x).realize()")
     async with debug(path, size=(140, 30)) as ui:
-        assert "compute#1" in ui.row("BuffersPane", "hbm0")
+        assert "compute#1" in ui.text("BuffersPane").partition("hbm0")[2].splitlines()[0]

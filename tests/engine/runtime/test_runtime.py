@@ -6,6 +6,7 @@ import pytest
 
 import kprof
 from kprof import Queue, Tensor
+from kprof.engine.runtime import context
 from kprof.trace import schema
 
 
@@ -34,7 +35,7 @@ def test_reused_fresh_and_stepped_launches_are_equal(capture, events):
     results = {}
     for way in ("reused", "fresh", "stepped"):
         with capture() as run:
-            machine = run.runtime.driver.machine
+            machine = context.current().driver.machine
             machine.reuse, machine.always_yield = way == "reused", way == "stepped"
             values = blocks()
         results[way] = events(run.trace), values.tolist()
@@ -59,7 +60,7 @@ def test_how_values_are_computed_changes_no_event(capture, events, options):
 
 
 def test_without_values_masks_and_positions_are_computed_and_other_reads_name_the_flag(capture, this_line):
-    with capture(values=False) as run:
+    with capture(values=False):
         positions = Tensor.arange(3) + Tensor([1, 1, 1])
         assert (positions[:, None] >= positions).sum(axis=1).tolist() == [1, 2, 3]
         weights = Tensor(np.ones((3, 3), np.float32))
@@ -67,7 +68,7 @@ def test_without_values_masks_and_positions_are_computed_and_other_reads_name_th
             with pytest.raises(kprof.NoValuesError, match=rf"test_runtime.py:{this_line() + 1} .*\(--no-values\)"):
                 tensor.numpy()
         huge = Tensor.empty((1 << 15, 1 << 15)).realize()
-        mappings = [buffer.block.mapping for buffer in run.runtime.driver.allocator.live.values()]
+        mappings = [buffer.block.mapping for buffer in context.current().driver.allocator.live.values()]
     assert huge.nbytes in [mapping.size_bytes for mapping in mappings]
     assert all(mapping.size_bytes < 4096 for mapping in mappings if "data" in vars(mapping))
 
@@ -102,7 +103,7 @@ def test_memory_returns_when_tensors_are_dropped_and_stays_flat_in_a_loop(captur
             x = (x @ x).softmax().realize()
         del x
         kprof.synchronize()
-        assert run.runtime.driver.machine.memory.used_bytes == 0
+        assert context.current().driver.machine.memory.used_bytes == 0
     assert run.trace.peak_bytes <= 7 * 64 * 64 * 4
     assert all(buffer.end_ps is not None for buffer in run.trace.rows(schema.Buffer))
 

@@ -3,6 +3,8 @@ import pytest
 
 import kprof
 from kprof import Tensor
+from kprof.engine.runtime import context
+from kprof.trace import schema
 
 N = kprof.Variable("n", 1, 16)
 
@@ -19,13 +21,13 @@ def attend(xp, cache, query, n):
 def test_another_value_of_a_variable_compiles_nothing_new(capture, tile_values):
     rng = np.random.default_rng(0)
     expected_cache, compiles = np.zeros((2, 16, 8)), []
-    with capture(tile_values=tile_values) as run:
+    with capture(tile_values=tile_values):
         cache = Tensor(expected_cache).realize()
         for n in (1, 2, 3, 9, 16):
             query = rng.standard_normal((2, 8))
             got = attend(np, cache, Tensor(query), N.bind(n)).numpy()
             np.testing.assert_allclose(got, attend(np, expected_cache, query, n), rtol=1e-12)
-            compiles.append(run.writer.count(kprof.trace.schema.Compiled))
+            compiles.append(context.current().recorder.count(schema.Compiled))
     assert compiles[0] > 0 and set(compiles) == {compiles[0]}
 
 

@@ -1,0 +1,61 @@
+"""A runtime joined to a trace file, from its first row to how the run ended."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import kprof
+from kprof.engine.hcq.commands import ValueMode
+from kprof.engine.runtime import context
+from kprof.engine.runtime.runtime import Runtime
+from kprof.engine.sim.device import Device
+from kprof.session.tracebacks import format_error
+from kprof.trace.writer import Writer
+
+
+class Recording:
+    def __init__(self, path: Path, device: Device, values: ValueMode, target: str) -> None:
+        self.writer = Writer(
+            path,
+            kprof=kprof.__version__,
+            target=target,
+            device=device.name,
+            description=device.model_dump(by_alias=True),
+            topology=(device.chips, device.cubes, device.pes),
+            clock="simulated",
+            values=values,
+        )
+        self.closing = False  # the trace is being written out
+        self.runtime = Runtime(device, self.writer, values)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Send the block's work to this run's device. However the block ends, the trace is finished."""
+        status, error = "complete", ""
+        try:
+            with context.using(self.runtime):
+                try:
+                    yield
+                except SystemExit as leaving:
+                    if not leaving.code:
+                        self._finish()
+                    raise
+                self._finish()
+        except SystemExit as leaving:
+            status, error = ("failed", f"the script exited with {leaving.code!r}") if leaving.code else (status, "")
+            raise
+        except BaseException as raised:
+            status, error = ("interrupted" if isinstance(raised, KeyboardInterrupt) else "failed", format_error(raised))
+            raise
+        finally:
+            if status == "complete" and self.runtime.stopped:
+                status, error = "failed", f"the device stopped early: {self.runtime.stopped}"
+            try:
+                self.runtime.close(drain=status == "failed")
+            finally:
+                self.closing = True
+                self.writer.close(status, error)
+
+    def _finish(self) -> None:
+        if not self.runtime.stopped:
+            self.runtime.synchronize("end of the run")
