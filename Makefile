@@ -9,7 +9,7 @@ demo: $(VENV)/.has-base
 	$(BIN)/kprof demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n auto $(PYTEST_ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 $(PYTEST_ARGS)
 
 test-slow: $(VENV)/.has-dev
 	$(BIN)/pytest -m slow $(PYTEST_ARGS)

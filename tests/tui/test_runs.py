@@ -8,6 +8,7 @@ import pytest
 from rich.cells import cell_len
 
 from kprof import Tensor
+from kprof.engine.runtime import context
 from kprof.trace import schema
 from kprof.trace.writer import Writer
 
@@ -30,14 +31,14 @@ async def test_a_live_trace_grows_under_a_cursor_that_stays(debug, capture):
             assert ui.cursor == (1, ui.trace.kernel(1).middle_ps)
             await ui.press("n")
             launch(3)
-            run.writer.put(schema.Output(1, "stdout", "first\n10%\r50% [done]", 0))
+            context.current().recorder.put(schema.Output(1, "stdout", "first\n10%\r50% [done]", 0))
             await ui.until("5 kernels so far  › 50% [done]")
             assert "kernel 2/5" in ui.text("Header")
             assert "timeline  0 → 1" in ui.text("QueuesPane")
             assert ui.text("KernelsPane").count("mul") == 5
 
             await ui.press("o")
-            run.writer.put(schema.Output(2, "stdout", "\nlater\n", 0))
+            context.current().recorder.put(schema.Output(2, "stdout", "\nlater\n", 0))
             await ui.until("│ later")
             await ui.press("escape")
         exit_status = 0
