@@ -21,7 +21,7 @@ lint: $(VENV)/.has-lint
 	rm -rf build/src && mkdir -p build/src/kprof
 	ln -s "$(CURDIR)"/kprof/* "$(CURDIR)"/engine "$(CURDIR)"/trace "$(CURDIR)"/tui build/src/kprof/
 	cd build/src && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p kprof
-	cd build/src && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/src && $(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 bench: $(VENV)/.has-dev
 	$(BIN)/python benchmarks/gpt2.py
