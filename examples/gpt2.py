@@ -93,6 +93,8 @@ def main() -> None:
     options = parser.parse_args()
 
     tokenizer = Tokenizer.from_file(fetch(options.model, "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # from tokenizers 1.0 on, the file is only a description
+        tokenizer = tokenizer.compile()
     model = GPT2(options.model)
     tokens = tokenizer.encode(options.prompt).ids
     if not 0 < len(tokens) <= model.context - options.tokens + 1:

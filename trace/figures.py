@@ -49,7 +49,8 @@ def report_json(trace: Trace) -> Json:
         "kernels": [kernel_json(trace, launch) for launch in kernels],
         "copies": [_copy_json(trace, copy) for copy in copies],
         "arenas": [_arena_json(arena) for arena in planned_arenas(trace)],
-        "host_fallbacks": [],  # every op runs on the device
+        "host_fallbacks": [{"op": op, "count": count} for op, count in trace.host_fallbacks.items()],
+        "overrides": trace.overrides,
         "findings": [_finding_json(trace, finding) for finding in trace.findings],
     }
 

@@ -79,6 +79,16 @@ class Trace:
         return str(self._meta.get("device", ""))
 
     @property
+    def overrides(self) -> dict[str, str]:
+        """The device's fields that were changed for this run."""
+        return dict(self._meta.get("overrides", {}))
+
+    @property
+    def host_fallbacks(self) -> dict[str, int]:
+        """How often each op was computed on the host. Those take no simulated time."""
+        return dict(self._meta.get("host_fallbacks", {}))
+
+    @property
     def topology(self) -> tuple[int, int, int]:
         """Chips, cubes in a chip, and PEs in a cube. PEs are numbered through the whole machine."""
         chips, cubes, pes = self._meta.get("topology", (1, 1, 1))

@@ -28,7 +28,14 @@ def headline(trace: Trace) -> list[str]:
             f"  memory   {text.size(trace.peak_bytes)} at the peak",
         ]
     if trace.complete and not trace.kernel_count:
-        lines.append("  The script launched no kernels. Ops on kprof.Tensor and @kprof.kernel functions launch them.")
+        lines.append("  The script launched no kernels. A kprof.Tensor is lazy: realize(), numpy() or item() runs it.")
+    for number, name in trace.select("SELECT id, name FROM launches WHERE end_ps IS NULL ORDER BY id"):
+        lines.append(f"  open     kernel {number} ({name}) has not ended")
+    if trace.overrides:
+        lines.append(f"  device   with {', '.join(f'{key}={value}' for key, value in trace.overrides.items())}")
+    if trace.host_fallbacks:
+        ops = ", ".join(f"{op} ×{count:,}" for op, count in trace.host_fallbacks.items())
+        lines.append(f"  host     {ops}: computed on the host, and missing from the time")
     if trace.values == "none":
         lines.append("  values   none were computed (--no-values)")
     return [text.printable(line) for line in lines]

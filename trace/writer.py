@@ -102,6 +102,7 @@ class Writer(Recorder):
     def __init__(self, path: Path, **facts: object) -> None:
         super().__init__()
         check_writable(path)
+        _check_replaceable(path)
         self.path = path = path.resolve()
         self.on_commit: Callable[[], None] = lambda: None
         self._dirty: dict[tuple[type, object], tuple[Any, ...]] = {}
@@ -168,6 +169,15 @@ class Writer(Recorder):
             with self._lock:
                 self._dirty = batch | self._dirty
             raise
+
+
+def _check_replaceable(path: Path) -> None:
+    """A slip in an output's name must not cost a file that is no trace."""
+    if path.suffix != ".kprof" and path.is_file() and path.stat().st_size:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if file.read(72)[68:] == schema.APPLICATION_ID.to_bytes(4, "big"):
+                return
+        raise TraceError(f"will not replace {path}, which is not a trace; remove it, or choose another output")
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from kprof.trace.reader import Trace
+from kprof.trace.text import printable
 from kprof.tui import themes
 from kprof.tui.debugger import KEYS, Debugger, ScriptStatus
 
@@ -64,3 +66,5 @@ async def _run_until_signalled(app: KprofApp) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         loop.add_signal_handler(number, partial(app.exit, return_code=128 + number))
     await app.run_async()
+    for target in list(app.debugger.exporting):  # leaving the event loop waits for its threads
+        print(f"kprof: finishing the export to {printable(str(target))}", file=sys.stderr, flush=True)

@@ -71,6 +71,7 @@ class Debugger(Screen[None]):
         self._trail = Trail()
         self._placed = False  # by the user, or on kernel 1 once that had ended
         self._last_search = ""
+        self.exporting: set[Path] = set()
         self._header, self._view, self._notice = Header(trace), StepView(trace), Notice()
 
     @property
@@ -174,6 +175,7 @@ class Debugger(Screen[None]):
         def start(target: Path | None) -> None:
             if target is not None:
                 self._notice.say(f"Exporting to {target}…", "accent")
+                self.exporting.add(target)
                 self.run_worker(partial(self._export, target), thread=True)
 
         hint = ".pftrace, .pftrace.gz or .json. A file of that name is replaced."
@@ -187,6 +189,7 @@ class Debugger(Screen[None]):
             outcome = f"✓ Exported to {target}. Open it at ui.perfetto.dev.", "good"
         except TraceError as error:
             outcome = f"✗ {error}", "bad"
+        self.exporting.discard(target)
         self.call_later(self._notice.say, *outcome)  # safe from any thread, and after the screen has closed
 
     async def action_output(self) -> None:

@@ -68,6 +68,14 @@ class Geometry:
         first = self._offsets[position] + sum([box[axis].start * stride for axis, stride in self._strides[position]])
         return first * op.dtype.itemsize
 
+    def fills(self, param: int, size_bytes: int) -> bool:
+        """Whether one store is sure to write all of a buffer."""
+        return any(
+            (op.kind, op.param, op.shift, op.guard) == ("store", param, None, None)
+            and self.run_bytes(at, self.extents) == size_bytes
+            for at, op in enumerate(self.program.ops)
+        )
+
     def flops(self) -> int:
         """Useful work: that of the contraction if there is one, and else one for each element of each op."""
         ops = list(enumerate(self.program.ops))

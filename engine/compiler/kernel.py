@@ -14,6 +14,7 @@ from kprof.engine.ir.evaluator import Evaluator, sizes_of
 from kprof.engine.ir.printer import format_program
 from kprof.engine.ir.program import Program, digest
 from kprof.engine.ir.verifier import verify
+from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.machine import Job
 from kprof.trace import schema
@@ -41,7 +42,6 @@ class GeneratedKernel:
         program = self.program
         params = [at for at, param in enumerate(program.params) if param.kind == "buffer"]
         buffers = dict(zip(params, operands, strict=True))
-        outputs = [operand for operand in operands if operand.writes]
         loaded = program.accessed("load")
         missing = next((o.buffer.missing for at, o in buffers.items() if at in loaded and o.buffer.missing), "")
         if values == "none" and not all(
@@ -58,19 +58,21 @@ class GeneratedKernel:
         body = TileProgram(self.geometry, self.tiling, Evaluator(program, args), places, by_tile)
         key = None if by_tile else (self.stamp, self.numbers, tuple(places.values()))
 
-        def mark(reason: str) -> None:
-            for output in outputs:
-                output.mark_written(reason or output.buffer.missing)
-
         def begin() -> Callable[[], None]:
-            mark(missing)
             return (lambda: None) if missing or by_tile else oracle.begin(program, args)
+
+        def ended(_: Accesses, failed: bool) -> None:
+            reason = f"the kernel {self.name} that was to compute it failed" if failed else missing
+            for at, output in buffers.items():
+                if output.writes:
+                    fills = self.geometry.fills(at, output.size_bytes)
+                    output.mark_written(reason or ("" if fills else output.buffer.missing))
 
         indirect = [x for op in program.ops for x in (op.shift, op.guard) if x is not None]
         return Work(
             job=Job(self.name, self.tiling.programs, body, key),
             begin=begin,
-            on_failure=lambda: mark(f"the kernel {self.name} that was to compute it failed"),
+            ended=ended,
             compiled_id=self.compiled_id,
             tiling=self.tiling.describe(self.geometry),
             flops=self.geometry.flops(),

@@ -67,7 +67,8 @@ def as_dtype(spec: Any) -> DType:
             return _BY_NUMPY_NAME[np.dtype(spec).name]
     except (KeyError, TypeError, ValueError):
         pass
-    raise TypeError(f"{spec!r} is not a dtype that kprof has; it has {', '.join(_BY_NAME)}")
+    hint = "a shape is one tuple" if isinstance(spec, int) else f"it has {', '.join(_BY_NAME)}"
+    raise TypeError(f"{spec!r} is not a dtype that kprof has; {hint}")
 
 
 def accumulator(dtype: DType) -> DType:

@@ -58,7 +58,7 @@ def user_line() -> Line | None:
     while frame is not None:
         if not is_own(frame):
             path = frame.f_code.co_filename
-            if not _is_library(path):
+            if not is_library(path):
                 return path, frame.f_lineno
             if frame.f_globals.get("__name__") == "__main__":
                 fallback = fallback or (path, frame.f_lineno)
@@ -71,7 +71,7 @@ def describe(line: Line | None) -> str:
 
 
 @cache
-def _is_library(path: str) -> bool:
+def is_library(path: str) -> bool:
     if "demos" in path and path.startswith(os.path.dirname(str(sys.modules["kprof"].__file__))):
         return False
     return path.startswith((*_LIBRARIES, "<frozen")) or f"{os.sep}site-packages{os.sep}" in path

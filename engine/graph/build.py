@@ -7,7 +7,7 @@ import numpy as np
 from kprof.engine.core import ops, symbolic
 from kprof.engine.core.dtypes import BOOL, F64, I64, U64, DType, Promotable, promotable, promote
 from kprof.engine.core.symbolic import Size, Sym
-from kprof.engine.graph.node import Node, Operand
+from kprof.engine.graph.node import Node, Operand, label_for
 from kprof.engine.graph.view import Shape, View, broadcast_shapes
 
 Number = bool | int | float | Sym
@@ -23,6 +23,7 @@ def empty(shape: Shape, dtype: DType) -> Operand:
 
 def full(shape: Shape, value: Number, dtype: DType) -> Operand:
     if isinstance(value, Sym):
+        ops.constant(symbolic.value(value), dtype)  # raises if it does not fit, as the plain number would
         return cast(Node("range", "", (), I64, data=(value, 0)).whole.broadcast_to(shape), dtype, "fill")
     return Node("const", "fill", shape, dtype, data=ops.constant(value, dtype).tobytes()).whole
 
@@ -44,13 +45,16 @@ def as_type(x: Operand | Number, dtype: DType) -> Operand:
 
 def elementwise(op: str, *operands: Operand | Number) -> Operand:
     tensors = [x for x in operands if isinstance(x, Operand)]
-    shape = broadcast_shapes(op, (), *(x.shape for x in tensors))
+    shape = broadcast_shapes(label_for(op), *(x.shape for x in tensors))
     given: list[Promotable] = [
         x.dtype if isinstance(x, Operand) else "int" if isinstance(x, Sym) else promotable(x) for x in operands
     ]
     if op in _COMPARISONS and tensors[0].dtype.kind != "f":
         # NumPy compares with any Python integer, even one that the tensor's type cannot hold.
-        given = [_holding(x, tensors[0].dtype) if type(x) is int else t for x, t in zip(operands, given, strict=True)]
+        given = [
+            _holding(x, tensors[0].dtype) if type(x) is int or isinstance(x, Sym) else t
+            for x, t in zip(operands, given, strict=True)
+        ]
     *types, result = ops.signature(op, *given)
     sources = tuple(as_type(x, dtype).broadcast_to(shape) for x, dtype in zip(operands, types, strict=True))
     return _node("map", op, shape, result, sources, op)
@@ -108,8 +112,9 @@ def _node(
     return empty(shape, dtype) if 0 in shape else Node(kind, label, shape, dtype, sources, data).whole
 
 
-def _holding(number: int, preferred: DType) -> DType:
+def _holding(number: Size, preferred: DType) -> DType:
+    low, high = symbolic.bounds(number)
     for dtype in (preferred, I64, U64):
-        if dtype is not BOOL and np.iinfo(dtype.dtype).min <= number <= np.iinfo(dtype.dtype).max:
+        if dtype is not BOOL and np.iinfo(dtype.dtype).min <= low and high <= np.iinfo(dtype.dtype).max:
             return dtype
     return F64

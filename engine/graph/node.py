@@ -87,7 +87,7 @@ class Node:
         self.label, self.site = _composite.get() or (label, here())
         self.name: str = base.name if base else ""  # its buffer's, if it has a better one than its kernel's
         self.held = False  # it is the present version of a storage that a tensor refers to
-        self.forced = False  # it must be written to memory, because what it reads is going to change
+        self.forced = False  # it must be written to memory, as when what it reads is going to change
         self.after: tuple[weakref.ref[Node], ...] = ()
         self.readers: dict[int, weakref.ref[Node]] = {}
         self.resident: Any = None  # the runtime's handle on its buffer, once it has one
@@ -160,6 +160,11 @@ def pending_readers(node: Node) -> list[Node]:
             else:
                 stack += reader.live_readers()
     return found
+
+
+def label_for(op: str) -> str:
+    """The name by which the user knows an op: that of the composite around it, if there is one."""
+    return (_composite.get() or (op,))[0]
 
 
 @contextlib.contextmanager

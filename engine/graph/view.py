@@ -84,7 +84,7 @@ def dense(shape: Shape) -> View:
 
 
 def broadcast_shapes(what: str, *shapes: Shape) -> Shape:
-    result: list[Size] = [1] * max(map(len, shapes))
+    result: list[Size] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for at, n in enumerate(shape, len(result) - len(shape)):
             if result[at] == 1:

@@ -198,7 +198,8 @@ class Allocator:
         )
         raise OutOfMemory(
             f"no HBM has room for {name} ({text.size(size_bytes)}) at {describe(line)}: each holds "
-            f"{text.size(self._capacity)}, and {text.size(self._memory.used_bytes)} are in use."
+            f"{text.size(self._capacity)}, and {text.size(self._memory.used_bytes)} are in use. "
+            "Drop tensors sooner, or try a larger device with --set hbm.capacity=SIZE."
             + (f" The largest live buffers:{listed}" if listed else ""),
             line,
         )

@@ -8,6 +8,7 @@ from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import Site
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.signal import Signal
+from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.machine import Job
 
 ValueMode = Literal["whole", "tiles", "none"]
@@ -30,7 +31,8 @@ class Work:
     job: Job
     #: Called as the launch starts; what it returns is called as the launch ends. Computes whole values.
     begin: Callable[[], Callable[[], None]] = lambda: lambda: None
-    on_failure: Callable[[], None] = lambda: None
+    #: Called after that, with what its DMAs touched and whether it failed.
+    ended: Callable[[Accesses, bool], None]
     compiled_id: int | None = None
     tiling: str = ""
     flops: int | None = None  # None: what its commands add up to

@@ -139,7 +139,9 @@ class Driver:
                 raise Stalled from None
         except BaseException as error:
             self.stopped = f"its simulation was cut short by {type(error).__name__}"
-            raise
+            if type(error.__cause__) is not type(error):
+                raise
+            raise error.__cause__ from None  # SimPy raises a copy of what passed through one of its processes
         finally:
             self.driving = False
             self._advance(executor.now_ps)

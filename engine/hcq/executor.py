@@ -103,8 +103,8 @@ class Executor:
             for access in accesses:
                 reads, writes = ((access.position, write) in totals.accesses for write in (False, True))
                 self.recorder.put(access._replace(reads=reads, writes=writes))
+        work.ended(totals.accesses, error is not None)
         if error is not None:
-            work.on_failure()
             error.add_note(f"kernel {row.id} ({row.name}) was launched at {describe(command.site.line)}")
             if isinstance(error, Fault):
                 self.record_finding(error, self.now_ps, row.id)

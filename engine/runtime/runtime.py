@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import warnings
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -49,6 +49,7 @@ class Runtime:
         self.dropped: deque[Buffer] = deque()
         # A recording leaves alone the lazy tensors that were made before it.
         self._first_serial = next_serial() if isinstance(recorder, Writer) else 0
+        self._fallbacks: Counter[str] = Counter()
         self._in_flight: deque[list[Mark]] = deque()
 
     @property
@@ -166,7 +167,7 @@ class Runtime:
         """Bytes of a node, on the host."""
         held, site = node.resident, here()
         if held is not None and held.runtime.stopped:
-            array, missing = held.runtime.export(held.buffer, or_original=False)
+            array, missing = held.runtime.export(held.buffer)
             array = None if missing else array[offset : offset + size_bytes].copy()
         else:
             self.realize([node])
@@ -188,7 +189,7 @@ class Runtime:
             self.wait(mark, f"read {buffer.spec.name}")
             return HostData(host.array, host.missing)
 
-    def export(self, buffer: Buffer, or_original: bool = True) -> HostData:
+    def export(self, buffer: Buffer) -> HostData:
         """A buffer's bytes for another run, without touching this one's trace more than a wait does."""
         whole = Operand(buffer, 0, buffer.spec.size_bytes, reads=True, writes=False)
         for mark in whole.unfinished(explicit=True):
@@ -196,11 +197,7 @@ class Runtime:
                 return HostData(None, f"its run stopped before computing it ({self.stopped})")
             self.wait(mark, f"read {buffer.spec.name}")
         if buffer.missing:
-            return (
-                HostData(buffer.original)
-                if or_original and buffer.original is not None
-                else HostData(None, buffer.missing)
-            )
+            return HostData(buffer.original) if buffer.original is not None else HostData(None, buffer.missing)
         return HostData(whole.data)
 
     def wait(self, mark: Mark | None, why: str) -> None:
@@ -224,6 +221,17 @@ class Runtime:
             self.realize(unused_nodes(self._first_serial))
         self.wait(None, why)
 
+    def finish_compute(self, why: str) -> None:
+        """Wait for the compute queue, unless it is held up by a signal that the script has yet to set."""
+        with self.call(), contextlib.suppress(Stalled):
+            queue = self.driver.implicit["compute"]
+            self.driver.wait(queue.timeline, queue.issued, why, here())
+
+    def note_fallback(self, op: str) -> None:
+        """Record that the host computed something, in no simulated time."""
+        self._fallbacks[op] += 1
+        self.recorder.describe(host_fallbacks=self._fallbacks)
+
     def _keep_in_step(self, site: Site) -> None:
         """The host runs only so far ahead of the device, as each schedule in flight holds memory."""
         while len(self._in_flight) >= self.device.host.in_flight:
@@ -243,11 +251,11 @@ class Runtime:
 
     # Ending
 
-    def close(self, drain: bool) -> None:
-        """Stop. With `drain`, what was submitted runs first, so that a failed script's trace has it."""
+    def close(self) -> None:
+        """Stop. What was submitted runs first, so that the trace of a script that ended early has it."""
         with _lock:
             try:
-                while drain and not self.stopped and self.driver.executor.queued:
+                while not self.stopped and self.driver.executor.queued:
                     try:
                         self.driver.wait_idle("end of the run", Site(None))
                     except Stalled:

@@ -67,7 +67,8 @@ def schedule(pending: list[Node], roots: list[Node], compiler: Compiler) -> Sche
             for at, arg in enumerate(fused.args)
             if isinstance(arg, Node)
         )
-        kernel, setup = compiler.kernel(program, fused.args), not loaded and not group.root.base
+        computes = any(op.kind in ("map", "reduce") for op in program.ops)
+        kernel, setup = compiler.kernel(program, fused.args), not (loaded or group.root.base or computes)
         steps.append(Step("compute", Launch(site=fused.site, slots=given, kernel=kernel, setup=setup)))
     computed = {node: slot(homes.get(node, node), "", False, False).buffer for node in pending if node in in_memory}
     return Scheduled(Schedule(tuple(specs), tuple(steps)), tuple(slots), computed)

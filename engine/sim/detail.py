@@ -15,6 +15,9 @@ from kprof.trace.writer import Recorder
 RAW_ROW = struct.Struct(f"{len(spans.COLUMNS) + 1}q")
 FULL_BYTES = spans.CHUNK_ROWS // 2 * RAW_ROW.size
 
+#: The position of each argument that a DMA touched (-1 for a plain address), and whether it was to write.
+Accesses = frozenset[tuple[int, bool]]
+
 
 @dataclass(frozen=True)
 class Totals:
@@ -24,7 +27,7 @@ class Totals:
     gemm_ps: int
     vector_ps: int
     dma_ps: int
-    accesses: frozenset[tuple[int, bool]]  # each argument that a DMA touched (-1: a plain address), and if to write
+    accesses: Accesses
     bound: str  # compute, memory or link: which kept the busiest PE occupied for longest
 
 

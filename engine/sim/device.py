@@ -110,13 +110,13 @@ def device_text(name: str | os.PathLike[str]) -> str:
     if name in bundled_names():
         return (resources.files(__package__) / "devices" / f"{name}.toml").read_text(encoding="utf-8")
     path = Path(name)
-    if not os.path.exists(path):
+    if not os.path.exists(path) and not path.suffix:
         raise DeviceError(f"unknown device {str(name)!r}: give one of {', '.join(bundled_names())}, or a TOML file")
     try:
         raw = path.read_bytes()
         return raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
-        raise DeviceError(f"cannot read the device file {path}: {error}") from None
+        raise DeviceError(f"cannot read the device file {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def load_device(name: str | os.PathLike[str], overrides: Mapping[str, object] | None = None) -> Device:

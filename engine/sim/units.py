@@ -14,22 +14,27 @@ _TIMES = {"ps": 1, "ns": 10**3, "us": 10**6, "µs": 10**6, "ms": 10**9, "s": 10*
 _CLOCKS = {"Hz": 1, "kHz": 10**3, "MHz": 10**6, "GHz": 10**9}
 
 
-def _parser(units: Mapping[str, int], example: str, least: int) -> Callable[[object], int]:
-    def parse(text: object) -> int:
+def _parser(units: Mapping[str, int], example: str, least: str, most: str) -> Callable[[object], int]:
+    """The limits are far beyond any real chip, and keep a run's picoseconds within 64 bits."""
+
+    def amount_of(text: object) -> int:
         match = _QUANTITY.fullmatch(str(text))
         if not match or match[2] not in units:
             raise ValueError(f'{text!r} needs a number and one of {", ".join(units)}, as in "{example}"')
-        amount = int(Decimal(match[1]) * units[match[2]])
-        if amount < least:
-            raise ValueError(f"{text!r} must be {'above zero' if least else 'zero or more'}")
-        return amount
+        return int(Decimal(match[1]) * units[match[2]])
+
+    def parse(text: object) -> int:
+        if not amount_of(least) <= amount_of(text) <= amount_of(most):
+            raise ValueError(f"{text!r} must be from {least} to {most}")
+        return amount_of(text)
 
     return parse
 
 
-Bytes = Annotated[int, BeforeValidator(_parser(_BYTES, "1 MiB", 1))]
+Bytes = Annotated[int, BeforeValidator(_parser(_BYTES, "1 MiB", "1 B", "1024 TiB"))]
 BytesPerSecond = Annotated[
-    int, BeforeValidator(_parser({f"{unit}/s": scale for unit, scale in _BYTES.items()}, "800 GB/s", 1))
+    int,
+    BeforeValidator(_parser({f"{unit}/s": scale for unit, scale in _BYTES.items()}, "800 GB/s", "1 MB/s", "1e9 TB/s")),
 ]
-Picoseconds = Annotated[int, BeforeValidator(_parser(_TIMES, "1.5 us", 0))]
-Hertz = Annotated[int, BeforeValidator(_parser(_CLOCKS, "1 GHz", 1))]
+Picoseconds = Annotated[int, BeforeValidator(_parser(_TIMES, "1.5 us", "0 s", "1 s"))]
+Hertz = Annotated[int, BeforeValidator(_parser(_CLOCKS, "1 GHz", "1 kHz", "1000 GHz"))]

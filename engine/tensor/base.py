@@ -43,8 +43,11 @@ class TensorBase(Operators):
         """Without a dtype, a Python float gives f32."""
         if dtype is None:
             dtype = F32 if type(value) is float else I64 if isinstance(value, Sym) else np.asarray(value).dtype
-        number = value.item() if isinstance(value, np.generic) else value
-        return cls._new(_named(build.full(as_shape(shape), number, as_dtype(dtype)), name))
+        made = build.as_type(as_operand(value, as_dtype(dtype)), as_dtype(dtype)).broadcast_to(as_shape(shape))
+        made = build.cast(made, made.dtype, "fill")
+        # It is a real buffer. Were it folded into its readers, a model given dummy inputs would not load them.
+        made.node.forced = bool(made.shape)
+        return cls._new(_named(made, name))
 
     @classmethod
     def zeros(cls, shape: Any, dtype: Any = F32, *, name: str | None = None) -> Self:
@@ -160,6 +163,9 @@ class TensorBase(Operators):
             raise ValueError("a tensor lives on the device, and cannot become an array without a copy")
         return self.numpy() if dtype is None else self.numpy().astype(dtype)
 
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
     def __bool__(self) -> bool:
         return bool(self.item())
 
@@ -179,13 +185,17 @@ def as_shape(shape: Any, wildcard: bool = False) -> Shape:
     return sizes
 
 
-def as_operand(value: Any) -> Operand | build.Number:
+def as_operand(value: Any, of_lists: DType | None = None) -> Operand | build.Number:
     """A tensor's operand, or a Python number, which takes the other operand's type. Arrays are uploaded."""
     if isinstance(value, TensorBase):
         return value._operand
     if isinstance(value, np.generic) and not isinstance(value, np.flexible):
         return build.full((), value.item(), as_dtype(value.dtype))
-    return value if isinstance(value, bool | int | float | Sym) else _snapshot(value, None)
+    return (
+        value
+        if isinstance(value, bool | int | float | Sym)
+        else _snapshot(value, of_lists if isinstance(value, list | tuple) else None)
+    )
 
 
 def _snapshot(data: Any, dtype: DType | None) -> Operand:

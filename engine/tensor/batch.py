@@ -30,6 +30,10 @@ class Batch:
     def __init__(self) -> None:
         self._entries: list[tuple[Maker, Site, Sequence[Use]]] = []
 
+    @property
+    def first_site(self) -> Site | None:
+        return self._entries[0][1] if self._entries else None
+
     def add(self, make: Maker, uses: Sequence[Use] = ()) -> None:
         for tensor, name, *_ in uses:
             if not tensor._view.is_contiguous:
@@ -62,15 +66,15 @@ class Batch:
             slots = []
             for tensor, name, reads, writes, is_parameter in uses:
                 node = tensor._storage.node
-                if is_parameter and not node.name and node.kind in ("host", "empty", "const"):
+                if is_parameter and not node.name and node.label in ("upload", "empty", "fill") and node.kind != "done":
                     node.name = name
                 offset = symbolic.value(tensor._view.offset) * tensor.dtype.itemsize if tensor.nbytes else 0
                 slots.append(commands.Slot(nodes.setdefault(node, len(nodes)), offset, tensor.nbytes, reads, writes))
                 written += [node] * writes
             steps.append(make(runtime, site, tuple(slots)))
-        self._entries = []
         if steps:
             runtime.submit(steps, list(nodes), written, queue)
+        self._entries = []  # only now: an earlier kernel's error may come up first, and these must not be lost
 
 
 def launch(program: Program, *args: Any) -> None:

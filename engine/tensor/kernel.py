@@ -1,12 +1,10 @@
 """`@kprof.kernel`: a Python function that runs as one greenlet for each program of a grid."""
 
-import copy
 import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import FunctionType
 from typing import Any, overload
 
 import numpy as np
@@ -14,6 +12,8 @@ import numpy as np
 from kprof.engine.core.dtypes import DType
 from kprof.engine.hcq.buffers import NO_VALUES, Operand
 from kprof.engine.hcq.commands import ValueMode, Work
+from kprof.engine.runtime import context
+from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.language.listing import Command, Listing
 from kprof.engine.sim.language.pointer import Argument, Pointer, as_shape
 from kprof.engine.sim.language.tl import TileLanguage
@@ -22,7 +22,7 @@ from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.port import Port
 from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.batch import Batch, Use
-from kprof.engine.tensor.bindings import as_of_now
+from kprof.engine.tensor.bindings import Bindings, Callee
 from kprof.engine.tensor.registry import Registry
 
 MAX_PROGRAMS = 2**31 - 1
@@ -47,22 +47,24 @@ class _Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     tl_name: str
+    shares_state: bool  # it may see, or change, Python objects that the script goes on using
 
     def prepare(self, operands: tuple[Operand, ...], values: ValueMode) -> Work:
-        missing = next((operand.buffer.missing for operand in operands if operand.buffer.missing), "")
-        missing = NO_VALUES if values == "none" else missing
         places = [(operand.address, operand.size_bytes, operand.mapping) for operand in operands]
 
-        def written(mapping: Mapping) -> None:
-            for operand in operands:
-                if operand.mapping is mapping:
-                    operand.mark_written(missing)
+        def ended(accesses: Accesses, failed: bool) -> None:
+            """What it wrote is as real as what it read. A plain address may have reached any argument."""
+            read, written = (
+                [each for at, each in enumerate(operands) if {(at, write), (-1, write)} & accesses]
+                for write in (False, True)
+            )
+            reasons = [NO_VALUES] if values == "none" else [each.buffer.missing for each in read]
+            for operand in written:
+                operand.mark_written(next(filter(None, reasons), ""))
 
-        return Work(job=Job(self.name, math.prod(self.grid), self.body(places, not missing, written)))
+        return Work(job=Job(self.name, math.prod(self.grid), self.body(places, values != "none")), ended=ended)
 
-    def body(
-        self, places: Sequence[tuple[int, int, Mapping]], values: bool, written: Callable[[Mapping], None]
-    ) -> Callable[[Port], None]:
+    def body(self, places: Sequence[tuple[int, int, Mapping]], values: bool) -> Callable[[Port], None]:
         def given(arg: Any) -> Any:
             if isinstance(arg, _TensorArg):
                 return Pointer(Argument(arg.name, arg.position, arg.dtype, *places[arg.position]))
@@ -71,18 +73,19 @@ class _Call:
         args, kwargs = tuple(map(given, self.args)), {key: given(arg) for key, arg in self.kwargs.items()}
 
         def run(port: Port) -> None:
-            self.function(*args, **kwargs, **{self.tl_name: TileLanguage(port, self.name, self.grid, values, written)})
+            self.function(*args, **kwargs, **{self.tl_name: TileLanguage(port, self.name, self.grid, values)})
 
         return run
 
 
-class TileKernel:
+class TileKernel(Callee):
     """`kernel[grid](*args)` launches it. Tensors arrive as pointers, and `tl` comes last."""
 
     def __init__(self, function: Callable[..., object], name: str) -> None:
         self.function, self.name = function, name
         self._signature = inspect.signature(function)
-        last = next(reversed(list(self._signature.parameters.values())), None)
+        parameters = self._signature.parameters
+        last = parameters.get("tl") or next(reversed(list(parameters.values())), None)
         if last is None or last.kind not in (last.POSITIONAL_OR_KEYWORD, last.KEYWORD_ONLY):
             raise TypeError(f"kernel {name} needs `tl` as its last parameter")
         if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
@@ -102,8 +105,11 @@ class TileKernel:
     def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., None]:
         def launch(*args: Any, **kwargs: Any) -> None:
             batch = Batch()
-            self.add_to(batch, grid, args, kwargs)
+            call, uses = self._bind(grid, args, kwargs)
+            batch.launch(lambda _: call, uses)
             batch.submit(None)
+            if call.shares_state:
+                context.current().finish_compute(f"{self.name} uses Python objects that can change")
 
         return launch
 
@@ -114,7 +120,7 @@ class TileKernel:
         call, uses = self._bind(grid, args, kwargs)
         listing = Listing(program, dispatch_cycles)
         ranges = [((at + 1) << 40, use.tensor.nbytes) for at, use in enumerate(uses)]
-        call.body([(*each, listing.translate(*each)) for each in ranges], False, lambda _: None)(listing)
+        call.body([(*each, listing.translate(*each)) for each in ranges], False)(listing)
         return listing.commands
 
     def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -122,13 +128,17 @@ class TileKernel:
         batch.launch(lambda _: call, uses)
 
     def _bind(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, list[Use]]:
-        shape = as_shape(grid)
+        try:
+            shape = as_shape(grid)
+        except TypeError:
+            raise TypeError(f"a grid is made of integers, not {grid!r}") from None
         if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > MAX_PROGRAMS:
             raise ValueError(f"a grid is one to three sizes, with 0 to {MAX_PROGRAMS:,} programs in all, not {grid!r}")
         try:
             self._signature.bind(*args, **kwargs, **{self._tl_name: None})
         except TypeError as error:
-            raise TypeError(f"kernel {self.name}{self._signature}: {error}; kprof passes {self._tl_name}") from None
+            rule = "kprof passes the last parameter, `tl`, itself"
+            raise TypeError(f"kernel {self.name}{self._signature}: {error} ({rule})") from None
         names = [p.name for p in self._signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
         uses: list[Use] = []
 
@@ -136,14 +146,15 @@ class TileKernel:
             if isinstance(arg, np.ndarray):
                 raise TypeError(f"kernel {self.name}: {name} is a NumPy array; pass Tensor({name})")
             if not isinstance(arg, TensorBase):
-                return copy.copy(arg) if isinstance(arg, list | dict | set) else arg
+                return arg
             uses.append(Use(arg, name, reads=True, writes=True))
             return _TensorArg(name, len(uses) - 1, arg.dtype)
 
+        bindings = Bindings()
+        function, args, named = bindings.of_all([self.function, args, tuple(kwargs.values())])
         args = tuple(stand_in(names[at] if at < len(names) else f"arg{at}", arg) for at, arg in enumerate(args))
-        kwargs = {name: stand_in(name, arg) for name, arg in kwargs.items()}
-        function = as_of_now(self.function) if isinstance(self.function, FunctionType) else self.function
-        return _Call(self.name, function, shape, args, kwargs, self._tl_name), uses
+        kwargs = {name: stand_in(name, arg) for name, arg in zip(kwargs, named, strict=True)}
+        return _Call(self.name, function, shape, args, kwargs, self._tl_name, bindings.shares_state), uses
 
 
 kernels: Registry[TileKernel] = Registry()

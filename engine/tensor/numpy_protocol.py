@@ -1,11 +1,13 @@
 """`np.exp(tensor)` and `np.concatenate(tensors)` stay lazy. What kprof lacks is given the tensor's values."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kprof.engine.core.ops import ELEMENTWISE
+from kprof.engine.runtime import context
 from kprof.engine.tensor.base import TensorBase
 
 _UFUNCS = {op.compute: name for name, op in ELEMENTWISE.items() if isinstance(op.compute, np.ufunc)}
@@ -40,9 +42,19 @@ def apply_function(
             return getattr(kind, name)(*args, **options)
         if name == "where" and len(args) == 3:
             return kind._apply("where", *args)
-        if name in _METHODS and args and args[0] is tensor:
+        if name == "dot" and len(args) == 2 and all(np.ndim(operand) in (1, 2) for operand in args):
+            return apply_ufunc(tensor, np.matmul, "__call__", *args)
+        if name in _METHODS and args and args[0] is tensor and _accepts(getattr(tensor, name), args[1:], options):
             return getattr(tensor, name)(*args[1:], **options)
     return _on_host(function, name, args, options, args[:1] if function in _WRITERS else ())
+
+
+def _accepts(method: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(method).bind(*args, **options)
+    except TypeError:
+        return False
+    return True
 
 
 def _on_host(
@@ -51,7 +63,10 @@ def _on_host(
     out = options.get("out")
     if any(isinstance(target, TensorBase) for target in (*written, *(out if isinstance(out, tuple) else (out,)))):
         raise TypeError(f"NumPy's {name} cannot write into a tensor; assign to tensor[...] instead")
-    return function(*_downloaded(args), **{key: _downloaded(value) for key, value in options.items()})
+    result = function(*_downloaded(args), **{key: _downloaded(value) for key, value in options.items()})
+    if isinstance(result, np.ndarray | np.generic | tuple) and name != "isclose":  # a check is no part of a model
+        context.current().note_fallback(f"numpy.{name}")
+    return result
 
 
 def _downloaded(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """`kprof.Queue` and `kprof.Signal`: hardware queues whose order among themselves is the user's job."""
 
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -74,11 +75,16 @@ class Queue:
     """A new `compute` or `copy` queue. Commands chain, and reach the device at `submit()`."""
 
     def __init__(self, kind: str, name: str | None = None) -> None:
+        self._batch = Batch()
         if kind not in ("compute", "copy"):
             raise ValueError(f'a queue is "compute" or "copy", not {kind!r}')
         self._spec = QueueSpec(kind if name is None else str(name), kind, explicit=True)
-        self._batch = Batch()
         self._made: tuple[Runtime, HardwareQueue] | None = None
+
+    def __del__(self) -> None:
+        if site := self._batch.first_site:
+            message = "this queue was dropped with commands that never ran; end the chain with .submit()"
+            warnings.warn_explicit(message, RuntimeWarning, *(site.line or ("?", 0)))
 
     def __repr__(self) -> str:
         return f"<kprof {self._spec.kind} queue {self._made[1].name if self._made else self._spec.name}>"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Self
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kprof.engine.core import symbolic
@@ -66,6 +67,10 @@ class Tensor(Views):
         return Tensor._apply("where", self, x, y)
 
     def clip(self, min: Any = None, max: Any = None) -> "Tensor":
+        if self.dtype.kind in "iu":  # a Python integer beyond the type's range bounds nothing
+            limits = np.iinfo(self.dtype.dtype)
+            min = None if type(min) is int and min < limits.min else min
+            max = None if type(max) is int and max > limits.max else max
         with composite("clip"):
             raised = self.copy() if min is None else self.maximum(min)
             return raised if max is None else raised.minimum(max)

@@ -83,8 +83,8 @@ class Views(TensorBase):
         """Views of equal parts, or of the parts between the given positions."""
         axis = normalize_axis_index(axis, self.ndim)
         cuts: Sequence[Size]
-        if isinstance(sections, Sequence):
-            cuts = sections
+        if not isinstance(sections, int | np.integer):
+            cuts = list(sections)
         elif sections < 1 or (part := symbolic.divide(self.shape[axis], int(sections))) is None:
             raise ValueError(f"split: axis {axis} of shape {self.shape} has no {sections} equal parts")
         else:
@@ -108,10 +108,15 @@ class Views(TensorBase):
     def take(self, indices: Any, axis: int | None = None) -> Self:
         if axis is None:
             return self.reshape(-1).take(indices, 0)
+        indices = indices if isinstance(indices, TensorBase) else np.asarray(indices)
+        if indices.dtype == np.bool_:  # they count as 0 and 1, not as a mask
+            indices = indices.astype(np.int64)
         taken = self[(*[slice(None)] * normalize_axis_index(axis, self.ndim), indices)]
         return taken.copy() if taken._storage is self._storage else taken
 
-    def take_along_axis(self, indices: Any, axis: int = -1) -> Self:
+    def take_along_axis(self, indices: Any, axis: int | None = -1) -> Self:
+        if axis is None:
+            return self.reshape(-1).take_along_axis(indices, 0)
         axis = normalize_axis_index(axis, self.ndim)
         if np.ndim(indices) != self.ndim:
             raise ValueError(f"take_along_axis: shapes {self.shape} and {np.shape(indices)} differ in rank")
@@ -156,7 +161,7 @@ class Views(TensorBase):
     # Writes
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        given = as_operand(value)
+        given = as_operand(value, self.dtype)
         if isinstance(given, float) and self.dtype.kind in "iu":
             given = int(given)
         is_scalar = not isinstance(given, Operand) or not given.shape
@@ -225,4 +230,8 @@ class Views(TensorBase):
 
     @classmethod
     def stack(cls, tensors: Sequence[Any], axis: int = 0) -> Self:
-        return cls.concatenate([(t if isinstance(t, cls) else cls(t)).expand_dims(axis) for t in tensors], axis)
+        parts = [part if isinstance(part, cls) else cls(part) for part in tensors]
+        for part in parts:
+            if part.shape != parts[0].shape:
+                raise ValueError(f"stack: shapes {parts[0].shape} and {part.shape} differ")
+        return cls.concatenate([part.expand_dims(axis) for part in parts], axis)

@@ -27,5 +27,10 @@ class Commands(click.Group):
                 stream.reconfigure(errors="replace")
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if ctx.invoked_subcommand != "run":
+                raise
+            hint = f"The script's own options go after --, as in: -- {error.option_name}"
+            raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None
         except (DeviceError, TraceError) as error:
             raise BadInput(str(error)) from None

@@ -4,6 +4,8 @@ import os
 import shlex
 import signal
 import sys
+import traceback
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -81,6 +83,9 @@ def _run(
         progress=headless and sys.stderr.isatty(),
     )
     _check_files(request, perfetto)
+    if problem := _syntax_error(script):
+        click.echo(problem, err=True, nl=False)
+        return 1
     with Script(request, detached=not headless) as running:
         status: int | None
         if headless:
@@ -127,6 +132,16 @@ def _check_files(request: Request, perfetto: str | None) -> None:
         from kprof.trace.export import check_target
 
         check_target(Path(perfetto))
+
+
+def _syntax_error(script: str) -> str:
+    """A script that cannot start should not cost the trace of its last run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the run itself gives those
+            compile(Path(script).read_bytes(), os.path.abspath(script), "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        return "".join(traceback.format_exception_only(error))
+    return ""
 
 
 def _conclude(path: Path, status: int | None, perfetto: str | None) -> int:

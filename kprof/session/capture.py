@@ -9,7 +9,6 @@ from pathlib import Path
 
 from kprof.engine.hcq.commands import ValueMode
 from kprof.engine.runtime import context
-from kprof.engine.sim.device import load_device
 from kprof.session.recording import Recording
 from kprof.trace.reader import Trace
 
@@ -42,7 +41,7 @@ def capture(
     if tile_values and not values:
         raise ValueError("tile_values computes values, so it cannot go with values=False")
     mode: ValueMode = "tiles" if tile_values else "whole" if values else "none"
-    recording = Recording(Path(path), load_device(device, overrides), mode, sys.argv[0])
+    recording = Recording(Path(path), device, overrides or {}, mode, sys.argv[0])
     recording.runtime.collector.pause()
     run = Run(recording.writer.path)
     try:

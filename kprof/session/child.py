@@ -15,7 +15,6 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from kprof.engine.core.errors import DeviceError
-from kprof.engine.sim.device import load_device
 from kprof.session.console import Console
 from kprof.session.recording import Recording
 from kprof.session.request import READY, Request
@@ -29,9 +28,7 @@ def main() -> int:
     control, request = socket.socket(fileno=int(sys.argv[1])), Request.decode(sys.argv[2])
     control.set_inheritable(False)
     try:
-        run = Recording(
-            Path(request.output), load_device(request.device, request.overrides), request.values, request.script
-        )
+        run = Recording(Path(request.output), request.device, request.overrides, request.values, request.script)
     except (DeviceError, TraceError) as error:
         control.sendall(f"{error}\n".encode(errors="replace"))
         return 2

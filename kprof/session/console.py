@@ -1,11 +1,12 @@
 """The child's standard streams: the script's output goes into the trace, and progress stays out of its way."""
 
+import builtins
 import contextlib
 import os
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TextIO
 
 from kprof.trace import schema, text
@@ -26,6 +27,7 @@ class Console:
         sys.stdout, sys.stderr = _Tee(sys.stdout, "stdout", self), _Tee(sys.stderr, "stderr", self)
         if progress:
             writer.on_commit = self._draw
+            builtins.input = self._asking(builtins.input)
             self._draw()
 
     def close(self) -> None:
@@ -41,6 +43,20 @@ class Console:
                 self._mid_line = not chars.endswith("\n") and stream.isatty()
                 self._keep(name, chars)
             return written
+
+    def _asking(self, ask: Callable[..., str]) -> Callable[..., str]:
+        """On a terminal `input` writes its prompt past the streams, where progress would erase it."""
+
+        def input(*prompt: object) -> str:
+            with self._lock:
+                self._erase()
+                self._mid_line = True
+            try:
+                return ask(*prompt)
+            finally:
+                self._mid_line = False
+
+        return input
 
     def _keep(self, stream: str, chars: str) -> None:
         if self._room <= 0:

@@ -1,26 +1,36 @@
 """A runtime joined to a trace file, from its first row to how the run ended."""
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import kprof
 from kprof.engine.hcq.commands import ValueMode
 from kprof.engine.runtime import context
 from kprof.engine.runtime.runtime import Runtime
-from kprof.engine.sim.device import Device
+from kprof.engine.sim.device import load_device
 from kprof.session.tracebacks import format_error
 from kprof.trace.writer import Writer
 
 
 class Recording:
-    def __init__(self, path: Path, device: Device, values: ValueMode, target: str) -> None:
+    def __init__(
+        self,
+        path: Path,
+        device_name: str | os.PathLike[str],
+        overrides: Mapping[str, object],
+        values: ValueMode,
+        target: str,
+    ) -> None:
+        device = load_device(device_name, overrides)
         self.writer = Writer(
             path,
             kprof=kprof.__version__,
             target=target,
             device=device.name,
             description=device.model_dump(by_alias=True),
+            overrides={key: str(value) for key, value in overrides.items()},
             topology=(device.chips, device.cubes, device.pes),
             clock="simulated",
             values=values,
@@ -51,7 +61,7 @@ class Recording:
             if status == "complete" and self.runtime.stopped:
                 status, error = "failed", f"the device stopped early: {self.runtime.stopped}"
             try:
-                self.runtime.close(drain=status == "failed")
+                self.runtime.close()
             finally:
                 self.closing = True
                 self.writer.close(status, error)

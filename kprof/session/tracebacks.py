@@ -7,7 +7,17 @@ from kprof.engine.core.errors import KprofError
 from kprof.engine.core.site import is_own
 
 # What kprof raises on purpose at a user's mistake. Anything else from its own frames is its own fault.
-_DELIBERATE = (KprofError, ValueError, TypeError, LookupError, OverflowError, KeyboardInterrupt, SyntaxError, Warning)
+_DELIBERATE = (
+    KprofError,
+    ValueError,
+    TypeError,
+    LookupError,
+    OverflowError,
+    KeyboardInterrupt,
+    OSError,
+    SyntaxError,
+    Warning,
+)
 _MACHINERY = ("kprof", "simpy", "contextlib")
 
 

@@ -88,6 +88,9 @@ def test_a_device_can_be_printed_edited_and_overridden(cli, script, tmp_path):
         (["model.py", "-o", "x" * 300], "too long"),
         (["x" * 300], "there is no script"),
         (["model.py", "-o", "model.py"], "both the script and the trace"),
+        (["model.py", "-o", "notes.txt"], "will not replace notes.txt"),
+        (["model.py", "--device", "my.toml"], "cannot read the device file my.toml: No such file"),
+        (["model.py", "--lr", "3"], "go after --"),
         (["model.py", "--perfetto", "x.txt"], "pftrace"),
         (["model.py", "--no-values", "--tile-values"], "cannot go with"),
     ],
@@ -95,6 +98,7 @@ def test_a_device_can_be_printed_edited_and_overridden(cli, script, tmp_path):
 def test_bad_input_names_its_cause_and_touches_nothing(cli, script, tmp_path, args, words):
     script(ONE_KERNEL)
     (tmp_path / "model.kprof").write_bytes(b"an earlier trace")
+    (tmp_path / "notes.txt").write_text("no trace")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     done = cli("run", *args)
     assert done.returncode == 2 and re.search(words, done.stderr) and "Traceback" not in done.stderr
@@ -204,7 +208,7 @@ def test_the_script_ends_with_its_parent_and_leaves_a_trace(script, tmp_path, se
 
 def test_progress_shows_on_a_terminals_standard_error_and_is_cleared(script, tmp_path):
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "kprof", "run", script(f"{ONE_KERNEL}\ninput()")]
+    command = [sys.executable, "-m", "kprof", "run", script(f"{ONE_KERNEL}\nimport sys; sys.stdin.read()")]
     with subprocess.Popen(
         command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=theirs
     ) as parent:
@@ -225,3 +229,14 @@ def test_a_command_imports_only_what_it_needs(cli, args, absent):
     done = cli(*args, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "click" in imported and not imported & absent
+
+
+def test_a_script_that_cannot_start_leaves_the_last_trace(cli, script, tmp_path):
+    (tmp_path / "model.kprof").write_bytes(b"an earlier trace")
+    assert cli("run", script("def (")).returncode == 1
+    assert (tmp_path / "model.kprof").read_bytes() == b"an earlier trace"
+
+
+def test_an_interrupted_script_keeps_the_kernels_that_it_had_queued(cli, script):
+    done = cli("run", script("(Tensor([1]) + 1).realize()\nraise KeyboardInterrupt"))
+    assert done.returncode == 1 and "interrupted" in done.stdout and "1 kernel," in done.stdout

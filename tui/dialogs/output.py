@@ -1,6 +1,7 @@
 """What the script printed, with the run's findings and the error that ended it."""
 
 import itertools
+import re
 from typing import ClassVar
 
 from rich.cells import chop_cells
@@ -15,6 +16,8 @@ from kprof.tui.canvas import Canvas
 from kprof.tui.lines import line
 from kprof.tui.notice import ending
 from kprof.tui.progress import Progress
+
+_COLOUR = re.compile("\x1b\\[[0-9;]*m")
 
 
 class OutputLog(Canvas, can_focus=True):
@@ -63,7 +66,7 @@ class OutputLog(Canvas, can_focus=True):
 
 def _terminal_lines(block: str) -> list[str]:
     """Of a line that was rewritten after a carriage return, only its last form."""
-    rows = block.removesuffix("\n").split("\n")
+    rows = _COLOUR.sub("", block).removesuffix("\n").split("\n")
     return [text.printable(row.rstrip("\r").rpartition("\r")[2].expandtabs()) for row in rows]
 
 

@@ -59,7 +59,7 @@ class KernelsPane(Pane):
         row = line(
             ("▶ " if current else "▷ " if runs else "  ", "accent"),
             (f"{launch.id:>{digits}} ", "accent" if current else "muted"),
-            (cell(launch.name, name), "strong" if current else "plain"),
+            (cell(_shortened(launch.name, name), name), "strong" if current else "plain"),
             (cell("  " + region_path(launch.region), region), "muted"),
             f" {'…' if launch.end_ps is None else text.duration(launch.duration_ps):>{_DURATION}} ",
             (cell(_bar(launch.duration_ps / max(1, self._longest_ps), bar - 1), bar), ink),
@@ -99,6 +99,11 @@ class KernelsPane(Pane):
         self._longest_name = max(self._longest_name, widest((name for (name,) in names), _MOST_NAME))
         self._longest_region = max(self._longest_region, region or 0)
         self._measured = unended - 1 if unended else count
+
+
+def _shortened(name: str, width: int) -> str:
+    """Fused names differ at their ends, as matmul_add and matmul_add_gelu do, so the middle goes."""
+    return name if len(name) <= width else f"{name[: width // 2]}…{name[width // 2 + 1 - width :]}"
 
 
 def _bar(share: float, width: int) -> str:

@@ -141,9 +141,12 @@ def as_shape(shape: Any) -> Shape:
 
 
 def warn_reinterpreted(argument: Argument, dtype: DType, line: tuple[str, int]) -> None:
-    """Taking one type's bytes for another's is legal, and nearly always a slip, as with NumPy's default f64."""
-    if dtype.name != "u8" and argument.dtype.name != "u8":
+    """Any bytes may be taken for any type, but it is nearly always a slip: NumPy's default f64, or a missing `* 4`."""
+    if dtype is argument.dtype:
+        message = f"an access to {argument.name} starts inside one of its {dtype} elements; pointers count bytes"
+    else:
         message = f"{argument.name} holds {argument.dtype}, and its bytes are accessed as {dtype}"
+    if "u8" not in (dtype.name, argument.dtype.name):
         warnings.warn_explicit(message, RuntimeWarning, *line, registry=_WARNED)
 
 

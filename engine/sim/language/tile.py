@@ -81,7 +81,8 @@ class Tile(Operators):
     def _item(self) -> Any:
         mark(self._port, 3 if is_own(sys._getframe(2)) else 2)  # a pointer or a shape may be asking
         if math.prod(self.shape) != 1:
-            raise TypeError(f"{self!r} is not a single number; reduce it, or look at its .data")
+            advice = "an access takes one pointer and a shape=, and a condition a reduction or .data"
+            raise TypeError(f"{self!r} is not a single number: {advice}")
         if self._data is None:
             raise NoValuesError("this kernel needs a loaded value, and the run has none (--no-values)")
         self._port.use(self._slot)

@@ -48,14 +48,12 @@ def _reduce(op: str) -> Callable[..., Tile]:
 
 
 class TileLanguage:
-    """One program's view of its PE. `on_write` hears of each mapping that a run without values writes."""
+    """One program's view of its PE."""
 
-    __slots__ = ("_grid", "_name", "_on_write", "_place", "_port", "_values")
+    __slots__ = ("_grid", "_name", "_place", "_port", "_values")
 
-    def __init__(
-        self, port: Port, name: str, grid: tuple[int, ...], values: bool, on_write: Callable[[Mapping], None]
-    ) -> None:
-        self._port, self._name, self._values, self._on_write = port, name, values, on_write
+    def __init__(self, port: Port, name: str, grid: tuple[int, ...], values: bool) -> None:
+        self._port, self._name, self._values = port, name, values
         x, y, z = (*grid, 1, 1)[:3]
         self._grid = {0: x, 1: y, 2: z}
         self._place = {0: port.program % x, 1: port.program // x % y, 2: port.program // (x * y)}
@@ -88,8 +86,6 @@ class TileLanguage:
         self._port.transfer(True, tile._slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
         if self._values:
             view(layout, mapping, at)[...] = tile._data
-        else:
-            self._on_write(mapping)
 
     def ref(self, address: Address, shape: Any, dtype: Any = None, strides: Any = None) -> Ref:
         """Name memory without loading it, for `composite`."""
@@ -159,8 +155,6 @@ class TileLanguage:
         if out_dtype is None and not isinstance(out_ptr, Pointer):
             out_dtype = sum_type(a.dtype)
         out = Ref(*self._access("store", out_ptr, (m, n), out_dtype, None))
-        if not self._values:
-            self._on_write(out.mapping)
         return composite.gemm(self._port, a, b, out, accumulator(sum_type(a.dtype)), self._values)
 
     # Time
@@ -214,7 +208,7 @@ class TileLanguage:
             if offset + layout.low < 0 or offset + layout.high > argument.size_bytes:
                 touched = f"bytes {offset + layout.low} to {offset + layout.high} of {argument.name}"
                 raise self._outside(verb, f"{touched}, which has {argument.size_bytes}")
-            if layout.dtype is not argument.dtype:
+            if layout.dtype is not argument.dtype or offset % layout.dtype.itemsize:
                 warn_reinterpreted(argument, layout.dtype, _kernel_line(2))
             return layout, argument.mapping, argument.address + offset, argument.position, offset
         if not isinstance(address, int | np.integer):

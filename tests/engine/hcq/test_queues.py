@@ -136,3 +136,19 @@ def test_two_compute_queues_share_the_pes(capture):
 def test_a_wrong_command_is_refused_at_its_line(mistake, words):
     with pytest.raises((ValueError, TypeError, KeyError, kprof.KprofError), match=words):
         mistake(Tensor.empty(4))
+
+
+def test_a_submit_that_meets_an_earlier_error_keeps_its_commands(capture):
+    with capture({"host.in_flight": 1}):
+        Tensor([1.0])[Tensor([5])].realize()
+        target = Tensor([0, 0])
+        queue = Queue("copy").copy(target, Tensor([1, 2]))
+        with pytest.raises(kprof.OutOfBounds):
+            queue.submit()
+        queue.submit()
+    assert target.tolist() == [1, 2]
+
+
+def test_a_forgotten_submit_warns():
+    with pytest.warns(RuntimeWarning, match=r"never ran; end the chain with \.submit"):
+        Queue("copy").barrier()

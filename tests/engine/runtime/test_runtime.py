@@ -77,6 +77,7 @@ def test_tensors_move_between_recordings(capture):
     w = Tensor(np.arange(4.0))
     with capture(values=False):
         lost = (w + 1).realize()
+    assert w.tolist() == [0, 1, 2, 3]
     with capture() as run:
         kept = w * 2
     assert [copy.name for copy in run.trace.copies] == ["w"]
@@ -141,3 +142,38 @@ def test_threads_can_share_the_device(capture):
         for thread in threads:
             thread.join()
     assert results == {n: [32 * n] * 5 for n in (0, 1, 2, 3, 9)}
+
+
+def test_a_spoiled_tensor_is_whole_again_once_all_of_it_is_written(capture):
+    @kprof.kernel
+    def fill(src, dst, tl):
+        tl.store(dst, tl.load(src, (2,)))
+
+    with capture():
+        spoiled = [Tensor([1, 1])[Tensor([0, 9])].realize() for _ in range(2)]
+        for _ in spoiled:
+            with pytest.raises(kprof.OutOfBounds):
+                kprof.synchronize()
+        derived = Tensor.empty(2, "i64")
+        fill[1](spoiled[0], derived)
+        spoiled[0][:1] = 3
+        for tensor in (spoiled[0], derived):
+            with pytest.raises(kprof.NoValuesError, match="failed"):
+                tensor.numpy()
+        spoiled[0][...] = 4
+        fill[1](spoiled[0], spoiled[1])
+        assert spoiled[1].tolist() == [4, 4]
+
+
+def test_only_fills_and_uploads_are_setup_and_a_dummy_input_is_really_loaded(capture):
+    with capture() as run:
+        (Tensor.ones((64, 64)).softmax() * (Tensor.arange(64) > 3).realize()).realize()
+    assert [(k.name, k.setup) for k in run.trace.kernels] == [("gt", 0), ("fill", 1), ("softmax_mul", 0)]
+    assert run.trace.kernel(3).bytes == 2 * 64 * 64 * 4 + 64
+
+
+def test_what_numpy_computes_on_the_host_is_listed(capture):
+    with capture() as run:
+        x = Tensor(np.eye(4))
+        assert np.allclose(np.dot(x, x), np.einsum("ij,jk", x, x))
+    assert ([k.name for k in run.trace.kernels], run.trace.host_fallbacks) == (["matmul"], {"numpy.einsum": 1})

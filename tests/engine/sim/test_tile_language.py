@@ -319,3 +319,66 @@ def test_a_definition_may_run_again_and_another_may_not_take_its_name():
     assert kprof.kernels["from_a_cell"] is notebook["from_a_cell"]
     with pytest.raises(ValueError, match="already registered"):
         exec(cell, {"kprof": kprof, "__name__": "elsewhere"})
+
+
+SCALE = 0.0
+
+
+@kprof.kernel
+def scaled(tl):
+    shape = (1,)  # a local that a generator captures, and that is an attribute's name too
+    return next(tl.full(shape, SCALE) for _ in range(1)).reshape(tl.zeros(1).shape)
+
+
+def test_helpers_see_the_launch_lines_variables_too_and_the_host_does_not_wait(capture, monkeypatch):
+    @kprof.kernel
+    def put(dst, tl):
+        tl.store(dst, scaled(tl))
+
+    with capture() as run:
+        out = Tensor.empty(6)
+        for i in range(6):
+            monkeypatch.setitem(globals(), "SCALE", float(i))
+            put[1](out[i : i + 1])
+    assert out.tolist() == [0, 1, 2, 3, 4, 5]
+    assert not any("Python objects" in span.name for span in run.trace.rows(schema.HostSpan))
+
+
+@pytest.mark.parametrize("holder", ["dict", "argument", "class", "assigned"])
+def test_a_kernel_that_shares_changing_objects_runs_at_its_line(holder):
+    class Config:
+        scale = 0
+
+    settings, count = {}, -1
+
+    def counted(_):
+        nonlocal count
+        count += 1
+        return count
+
+    read = {
+        "dict": lambda _: settings["scale"],
+        "argument": lambda given: given["scale"],
+        "class": lambda _: Config.scale,
+        "assigned": counted,
+    }[holder]
+
+    @kprof.kernel
+    def put(dst, given, tl):
+        tl.store(dst, tl.full((1,), read(given)))
+
+    out = Tensor.empty(6)
+    for i in range(6):
+        settings["scale"] = Config.scale = i
+        put[1](out[i : i + 1], settings if holder == "argument" else None)
+    assert out.tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_an_offset_in_elements_where_bytes_were_meant_warns():
+    @kprof.kernel
+    def slip(x, tl, block=3):
+        tl.load(x + block, (4,))
+
+    with pytest.warns(RuntimeWarning, match="starts inside one of its f32 elements; pointers count bytes"):
+        slip[1](Tensor.empty(16), block=5)
+        kprof.synchronize()

@@ -207,7 +207,9 @@ def test_a_dtype_equals_its_name_and_numpys_type():
 @pytest.mark.parametrize(
     ("mistake", "error", "words"),
     [
-        (lambda x: x + Tensor.zeros((4, 5)), ValueError, r"\(2, 3\) and \(4, 5\)"),
+        (lambda x: x + Tensor.zeros((4, 5)), ValueError, r"^add: shapes \(2, 3\) and \(4, 5\) do"),
+        (lambda x: x.layer_norm(Tensor.zeros(5)), ValueError, r"^layer_norm: shapes \(2, 3\) and \(5,\) do"),
+        (lambda x: Tensor.stack([x, x.T]), ValueError, r"^stack: shapes \(2, 3\) and \(3, 2\)"),
         (lambda x: x @ Tensor.zeros((4, 5)), ValueError, r"\(2, 3\) and \(4, 5\)"),
         (lambda x: Tensor.concatenate([x, Tensor.zeros((4, 5))]), ValueError, r"\(2, 3\) and \(4, 5\)"),
         (lambda x: x.reshape(4, 5), ValueError, r"\(2, 3\) into shape \(4, 5\)"),
@@ -250,3 +252,31 @@ def test_a_long_chain_needs_no_recursion():
     for _ in range(5000):
         x = x + 1
     assert x.tolist() == [5000] * 4
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.clip(x, a_min=1, a_max=3),
+        lambda x: x.clip(-1, 300),
+        lambda x: np.reshape(x, shape=(3, 2)),
+        lambda x: np.sum(x, initial=1),
+        lambda x: np.mean(x, 0, "float32"),
+        lambda x: np.take(x, np.array([True, False, True])),
+        lambda x: np.take(x, 4),
+        lambda x: np.take_along_axis(x, np.array([5, 0]), None),
+        lambda x: np.split(x, np.array([1, 2]), axis=1)[1],
+        lambda x: (Tensor.full if isinstance(x, Tensor) else np.full)((2, 2), [1, 2]),
+    ],
+)
+def test_numpys_less_usual_calls_give_numpys_result(call):
+    x = np.arange(6, dtype=np.uint8).reshape(2, 3)
+    np.testing.assert_array_equal(np.asarray(call(Tensor(x))), call(x), strict=True)
+
+
+def test_a_list_is_assigned_in_the_targets_type():
+    x = Tensor.zeros(2, "u64")
+    x[:] = [2**63 + 1, 1]
+    assert (x.tolist(), f"{x[1]:03}") == ([2**63 + 1, 1], "001")
+    with pytest.raises(OverflowError):
+        x[:] = [1, -1]

@@ -49,3 +49,10 @@ def test_two_values_of_one_variable_can_meet_in_one_graph():
 def test_what_would_only_hold_for_this_value_is_refused(mistake, words):
     with pytest.raises((ValueError, IndexError), match=words):
         mistake()
+
+
+def test_a_size_acts_as_the_number_would_beside_a_narrow_type():
+    n, small = kprof.Variable("n", 1, 512).bind(200), Tensor.arange(2, dtype="i8")
+    assert (small < n).tolist() == [True, True]
+    with pytest.raises(OverflowError):
+        small + n
