@@ -177,3 +177,30 @@ def test_what_numpy_computes_on_the_host_is_listed(capture):
         x = Tensor(np.eye(4))
         assert np.allclose(np.dot(x, x), np.einsum("ij,jk", x, x))
     assert ([k.name for k in run.trace.kernels], run.trace.host_fallbacks) == (["matmul"], {"numpy.einsum": 1})
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_reuse_changes_nothing_among_random_overlapping_queues(capture, events, seed):
+    builder = kprof.ir.Builder("increment")
+    buffer, i = builder.buffer("x", "f32"), builder.global_id(8192, 1024)
+    builder.store(buffer, i, builder.load(buffer, i) + 1)
+    program, runs = builder.finish(), []
+    for reuse in (True, False):
+        rng = np.random.default_rng(seed)
+        with capture({"host.submit": "300 ns", "host.latency": "700 ns"}) as run:
+            context.current().driver.machine.reuse = reuse
+            tensors, polled = [Tensor.empty(8192).realize() for _ in range(4)], kprof.Signal()
+            queues = [Queue("compute"), Queue("compute"), Queue("copy")]
+            for action in rng.integers(8, size=60).tolist():
+                if action < 2:
+                    queues[action].launch(program, None, tensors[action]).submit()
+                elif action == 2:
+                    queues[2].copy(tensors[2], np.zeros(8192, np.float32)).submit()
+                elif action < 6:
+                    kprof.ir.launch(program, tensors[3])
+                elif action == 6:
+                    assert polled.value == 0
+                else:
+                    kprof.synchronize()
+        runs.append((events(run.trace), len({kernel.detail_id for kernel in run.trace.kernels})))
+    assert runs[0][0] == runs[1][0] and runs[0][1] < runs[1][1]
