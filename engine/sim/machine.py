@@ -76,8 +76,7 @@ class Machine(Hardware):
 
     def __init__(self, device: Device, recorder: Recorder) -> None:
         super().__init__(device, recorder)
-        self.reuse = True
-        self.reused = 0
+        self.reuse = True  # off, every launch is simulated afresh; it changes no result
         self.executions: list[Execution] = []
         self._pes: dict[int, Pe] = {}
         self._idle = list(range(device.pe_count))
@@ -96,7 +95,6 @@ class Machine(Hardware):
         key = (job.key, tuple(self._copies))
         seen = self._seen.get(key) if alone else None
         if seen is not None and self.env.peek() > self.env.now + seen.duration_ps:
-            self.reused += 1
             return seen.detail_id, self.env.timeout(seen.duration_ps, seen)
 
         self._arrivals += 1

@@ -77,7 +77,7 @@ class KernelsPane(Pane):
 
     def _widths(self, spare: int) -> tuple[int, int, int]:
         """Share the columns that are left between the name, the region and the bar."""
-        name = max(4, min(max(12, self._longest_name), spare - 3))
+        name = max(4, min(max(12, self._longest_name), spare - 3 if spare > 18 else spare - 1))  # names come first
         region = min(self._longest_region + 2, spare - name - 8) if self._longest_region else 0
         region = region if region >= min(12, self._longest_region + 2) else 0
         return name, region, max(0, spare - name - region)

@@ -71,6 +71,8 @@ def test_functions_that_numpy_lacks_follow_their_formulas():
     assert_same(Tensor(x).gelu(), (wide * (1 + erf(wide / 2**0.5)) / 2).astype(np.float32))
     assert_same(Tensor(x).gelu("tanh"), (wide * (1 + erf(wide / 2**0.5)) / 2).astype(np.float32), rtol=1e-3)
     assert_same(Tensor(x).clip(-1, 2), x.clip(-1, 2))
+    assert_same(Tensor(x).relu(), x * (x > 0))
+    assert_same(Tensor(x).log_softmax(), (wide - np.log(np.exp(wide).sum())).astype(np.float32))
     assert_same(Tensor(abs(x)).rsqrt(), 1 / np.sqrt(abs(x)))
     for power in (2, 3, 0.5, -1):
         assert_same(Tensor(abs(x)) ** power, abs(x) ** power)
@@ -167,6 +169,7 @@ def test_numpys_functions_stay_lazy_or_get_the_values():
         lambda a: np.take_along_axis(a, np.array([[2], [0]]), 1),
         lambda a: np.take(a, [1, 4]),
         lambda a: np.mean(a, axis=0),
+        lambda a: a.T.ravel() + a.flatten(),
         lambda a: np.squeeze(np.expand_dims(a, (0, -1)), 0),
     ):
         assert_same(function(tensor), function(x))
