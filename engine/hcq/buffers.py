@@ -47,7 +47,7 @@ class Buffer:
         self.address = block.mapping.address + offset
         self.offset = block.mapping.physical if spec.pinned else offset  # in what the trace calls its arena
         self.missing = ""  # why its contents are not real, if they are not
-        self.original: Array | None = None  # what was uploaded without values, until something writes it
+        self.original: Array | None = None  # the bytes uploaded without values, until something writes it
         # For each queue, the timeline value of its last use; by whether the queue is explicit and the use a write.
         self.uses: dict[tuple[bool, bool], dict[Signal, int]] = {}
         self.queued = 0

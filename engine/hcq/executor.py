@@ -157,8 +157,8 @@ class Executor:
         missing = origin.missing
         if self.values == "none" and not always_computed(spec.dtype, spec.size_bytes):
             missing = NO_VALUES
-        uploaded = host.array if host and target else None
-        data = None if missing else source.data.copy() if source else _bytes(uploaded)
+        uploaded = _bytes(host.array) if host and target and host.array is not None else None
+        data = None if missing else source.data.copy() if source else uploaded
 
         def finish() -> None:
             if host:

@@ -177,6 +177,8 @@ class Strand:
         else:
             self._clock.reach(self._turn, now)
         if self.run.error is not None:
+            if self._dispatch_ps:  # no row of the command will follow, from which to derive this one
+                self.record(_CPU, now - self._dispatch_ps, now, 0)
             raise Cancelled
         pe = self.pe
         try:

@@ -204,3 +204,11 @@ def test_reuse_changes_nothing_among_random_overlapping_queues(capture, events, 
                     kprof.synchronize()
         runs.append((events(run.trace), len({kernel.detail_id for kernel in run.trace.kernels})))
     assert runs[0][0] == runs[1][0] and runs[0][1] < runs[1][1]
+
+
+def test_a_view_of_what_a_run_without_values_only_read_has_its_own_elements(capture):
+    array = np.arange(20, dtype=np.float32)
+    flat, grid = Tensor(array), Tensor(array.reshape(4, 5))
+    with capture(values=False):
+        (flat.sum() + grid.sum()).realize()
+    assert (flat[4:8].tolist(), grid[2].tolist()) == ([4, 5, 6, 7], [10, 11, 12, 13, 14])

@@ -382,3 +382,15 @@ def test_an_offset_in_elements_where_bytes_were_meant_warns():
     with pytest.warns(RuntimeWarning, match="starts inside one of its f32 elements; pointers count bytes"):
         slip[1](Tensor.empty(16), block=5)
         kprof.synchronize()
+
+
+def test_a_program_that_is_cancelled_at_a_load_shows_that_line(capture, this_line):
+    @kprof.kernel
+    def last_fails(x, tl):
+        tl.load(x + 4 * tl.program_id(0), (1,))
+
+    line = this_line() - 2
+    with pytest.raises(kprof.OutOfBounds), capture() as run:
+        last_fails[3](Tensor.empty(2))
+    greenlets = state_at(run.trace, run.trace.kernel(1).end_ps - 1).greenlets
+    assert [(g.state, g.source.line) for g in greenlets] == [("running", line), ("running", line), ("failed", line)]
