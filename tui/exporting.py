@@ -14,10 +14,7 @@ def export_target(typed: str) -> Path:
     if not typed.strip():
         raise TraceError("Name a file to write.")
     target = Path(os.path.expanduser(typed.strip()))
-    try:
-        check_target(target)
-    except OSError as error:
-        raise TraceError(f"cannot write {target}: {error.strerror}") from None
+    check_target(target)
     return target
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import sysconfig
+import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -64,6 +65,11 @@ def user_line() -> Line | None:
                 fallback = fallback or (path, frame.f_lineno)
         frame = frame.f_back
     return fallback
+
+
+def warn(message: str, site: Site) -> None:
+    """A warning that points at the user's line."""
+    warnings.warn_explicit(message, RuntimeWarning, *(site.line or ("?", 0)))
 
 
 def describe(line: Line | None) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import warnings
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,7 +11,7 @@ from kprof.engine.checks import deadlock
 from kprof.engine.compiler.kernel import Compiler
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import KprofError, NoValuesError, OutOfMemory
-from kprof.engine.core.site import Site, describe, here
+from kprof.engine.core.site import Site, describe, here, warn
 from kprof.engine.graph.node import HostData, Node, next_serial, pending_readers, unused_nodes
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.buffers import Buffer, Operand
@@ -180,7 +179,7 @@ class Runtime:
         with self.call():
             if buffer.unfinished(explicit=True, writes=True):
                 message = f"a queue may still be writing {buffer.spec.name}; wait for it, or call kprof.synchronize()"
-                warnings.warn_explicit(message, RuntimeWarning, *(site.line or ("?", 0)))
+                warn(message, site)
             host = commands.HostMemory(np.empty(size_bytes, np.uint8))
             copy = commands.Copy(site=site, slots=(commands.Slot(0, offset, size_bytes, True, False),), host=host)
             (mark,) = self._run(

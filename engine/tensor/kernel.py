@@ -105,8 +105,7 @@ class TileKernel(Callee):
     def __getitem__(self, grid: int | tuple[int, ...]) -> Callable[..., None]:
         def launch(*args: Any, **kwargs: Any) -> None:
             batch = Batch()
-            call, uses = self._bind(grid, args, kwargs)
-            batch.launch(lambda _: call, uses)
+            call = self.add_to(batch, grid, args, kwargs)
             batch.submit(None)
             if call.shares_state:
                 context.current().finish_compute(f"{self.name} uses Python objects that can change")
@@ -123,9 +122,10 @@ class TileKernel(Callee):
         call.body([(*each, listing.translate(*each)) for each in ranges], False)(listing)
         return listing.commands
 
-    def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         call, uses = self._bind(grid, args, kwargs)
         batch.launch(lambda _: call, uses)
+        return call
 
     def _bind(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, list[Use]]:
         try:

@@ -1,7 +1,6 @@
 """`kprof.Queue` and `kprof.Signal`: hardware queues whose order among themselves is the user's job."""
 
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from kprof.engine.core import symbolic
 from kprof.engine.core.errors import KprofError
-from kprof.engine.core.site import Site, here
+from kprof.engine.core.site import Site, here, warn
 from kprof.engine.hcq import commands, signal
 from kprof.engine.hcq.queue import HardwareQueue, QueueSpec
 from kprof.engine.ir.program import Program
@@ -84,7 +83,7 @@ class Queue:
     def __del__(self) -> None:
         if site := self._batch.first_site:
             message = "this queue was dropped with commands that never ran; end the chain with .submit()"
-            warnings.warn_explicit(message, RuntimeWarning, *(site.line or ("?", 0)))
+            warn(message, site)
 
     def __repr__(self) -> str:
         return f"<kprof {self._spec.kind} queue {self._made[1].name if self._made else self._spec.name}>"
