@@ -13,14 +13,14 @@ Tile = Sequence[int]  # a length for each axis of the program
 
 
 class Geometry:
-    """A program with its sizes bound."""
+    """A program with its sizes bound. With `extents`, it stands for a part of the axes that is so large."""
 
-    def __init__(self, program: Program, sizes: Mapping[str, int]) -> None:
+    def __init__(self, program: Program, sizes: Mapping[str, int], extents: tuple[int, ...] | None = None) -> None:
         self.program = program
-        self.extents = program.extents(sizes)
+        self.extents = program.extents(sizes) if extents is None else extents
         self.immediate = [is_immediate(program, at) for at in range(len(program.ops))]
-        self._offsets = [symbolic.value(op.index.offset, sizes) for op in program.ops]
-        self._strides = [
+        self.offsets = [symbolic.value(op.index.offset, sizes) for op in program.ops]
+        self.strides = [
             [(axis, symbolic.value(stride, sizes)) for axis, stride in op.index.terms] for op in program.ops
         ]
 
@@ -57,7 +57,7 @@ class Geometry:
         """The contiguous runs of a load or a store. Along the axes of a computed index it is scattered."""
         op = self.program.ops[position]
         scattered = () if op.shift is None else self.program.spans[op.shift]
-        dims = [(tile[axis], stride) for axis, stride in self._strides[position] if axis not in scattered]
+        dims = [(tile[axis], stride) for axis, stride in self.strides[position] if axis not in scattered]
         return max(1, contiguous_run(dims)) * op.dtype.itemsize
 
     def offset_bytes(self, position: int, box: Sequence[range]) -> int:
@@ -65,7 +65,7 @@ class Geometry:
         op = self.program.ops[position]
         if op.shift is not None:
             return -1
-        first = self._offsets[position] + sum([box[axis].start * stride for axis, stride in self._strides[position]])
+        first = self.offsets[position] + sum([box[axis].start * stride for axis, stride in self.strides[position]])
         return first * op.dtype.itemsize
 
     def fills(self, param: int, size_bytes: int) -> bool:

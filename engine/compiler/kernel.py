@@ -7,6 +7,7 @@ from typing import Any
 from kprof.engine.compiler.geometry import Geometry
 from kprof.engine.compiler.tile_program import TileProgram
 from kprof.engine.compiler.tiling import Tiling, choose_tiling
+from kprof.engine.compiler.transfers import Transfers
 from kprof.engine.hcq.buffers import NO_VALUES, Operand, always_computed
 from kprof.engine.hcq.commands import ValueMode, Work
 from kprof.engine.ir import oracle
@@ -54,9 +55,9 @@ class GeneratedKernel:
             for at, operand in buffers.items():
                 args[at] = operand.data.view(program.params[at].dtype.dtype)
         by_tile = values == "tiles" and not missing
-        places = {at: (position, buffers[at].mapping.hbm) for position, at in enumerate(params)}
-        body = TileProgram(self.geometry, self.tiling, Evaluator(program, args), places, by_tile)
-        key = None if by_tile else (self.stamp, self.numbers, tuple(places.values()))
+        transfers, whole = Transfers(self.geometry, buffers), [range(extent) for extent in self.geometry.extents]
+        body = TileProgram(self.geometry, self.tiling, Evaluator(program, args), transfers, by_tile)
+        key = None if by_tile else (self.stamp, self.numbers, transfers.key)
 
         def begin() -> Callable[[], None]:
             return (lambda: None) if missing or by_tile else oracle.begin(program, args)
@@ -70,7 +71,7 @@ class GeneratedKernel:
 
         indirect = [x for op in program.ops for x in (op.shift, op.guard) if x is not None]
         return Work(
-            job=Job(self.name, self.tiling.programs, body, key),
+            job=Job(self.name, self.tiling.programs, lambda port: body(port, port.program, whole), key),
             begin=begin,
             ended=ended,
             compiled_id=self.compiled_id,

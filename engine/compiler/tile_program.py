@@ -1,7 +1,7 @@
 """One program of a generated kernel: the function that a greenlet runs to issue its PE commands."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,35 +13,37 @@ from kprof.engine.ir.evaluator import Box, Evaluator, Values
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Slot
 
+#: Issues the DMA of a load or a store: its position, its box, its slot, its bytes, and those of each run.
+Move = Callable[[Port, int, Box, Slot | None, int, int], None]
+
 
 class TileProgram:
     """With `values` it computes each tile as it goes; without, only the guards that decide what is moved.
 
-    The commands are the same either way. `places` gives each buffer parameter's position and HBM.
+    The commands are the same either way.
     """
 
-    def __init__(
-        self, geometry: Geometry, tiling: Tiling, evaluator: Evaluator, places: dict[int, tuple[int, int]], values: bool
-    ) -> None:
-        self._geometry, self._tiling, self._evaluator, self._places = geometry, tiling, evaluator, places
+    def __init__(self, geometry: Geometry, tiling: Tiling, evaluator: Evaluator, move: Move, values: bool) -> None:
+        self._geometry, self._tiling, self._evaluator, self._move = geometry, tiling, evaluator, move
         self._program = program = geometry.program
         self._guards = {op.guard for op in program.ops if op.guard is not None and not program.from_memory[op.guard]}
         self._computed = set(range(len(program.ops)) if values else program.cone(*self._guards))
 
-    def __call__(self, port: Port) -> None:
+    def __call__(self, port: Port, number: int, part: Box) -> None:
+        """Run one of the programs that cover `part`, which is all of the axes or one cube's share of them."""
         slots: dict[int, Slot] = {}
         values: Values = {}
-        box = self._box(port.program)
+        box = self._box(number, part)
         for phase in self._tiling.phases:
-            for part in self._chunks(box) if phase.chunked else (box,):
-                self._run(port, phase, part, slots, values)
+            for chunk in self._chunks(box) if phase.chunked else (box,):
+                self._run(port, phase, chunk, slots, values)
             sink = phase.steps[-1].op
             if phase.chunked and sink in values:
                 values[sink] = values[sink].astype(self._program.ops[sink].dtype.dtype)
             _drop(phase.drops, slots, values)
 
-    def _box(self, number: int) -> list[range]:
-        box = [range(extent) for extent in self._geometry.extents]
+    def _box(self, number: int, whole: Box) -> list[range]:
+        box = list(whole)
         for axis in reversed(self._tiling.grid):
             length = self._tiling.tile[axis]
             number, part = divmod(number, -(-len(box[axis]) // length))
@@ -110,12 +112,8 @@ class TileProgram:
         if op.guard in self._guards:
             elements = elements * int(np.count_nonzero(values[op.guard])) // max(1, values[op.guard].size)
         if elements:
-            arg, hbm = self._places[op.param]
             size_bytes = elements * op.dtype.itemsize
-            run_bytes = min(size_bytes, geometry.run_bytes(position, tile))
-            port.transfer(
-                op.kind == "store", slot, hbm, arg, geometry.offset_bytes(position, box), size_bytes, run_bytes
-            )
+            self._move(port, position, box, slot, size_bytes, min(size_bytes, geometry.run_bytes(position, tile)))
 
     def _compute(self, position: int, chunked: bool, box: Box, values: Values) -> None:
         op, evaluator = self._program.ops[position], self._evaluator

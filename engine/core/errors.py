@@ -17,6 +17,14 @@ class ProgramError(KprofError):
     """A kernel program is not valid, or was given wrong arguments."""
 
 
+class BuildError(KprofError):
+    """Generated C could not be built or loaded."""
+
+
+class HostError(KprofError):
+    """A host function is not valid, or was given wrong arguments."""
+
+
 class Fault(KprofError):
     """A fault on the device. It is recorded as a finding of `kind` at `sources`, then raised on the host."""
 

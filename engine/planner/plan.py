@@ -10,10 +10,11 @@ from kprof.engine.planner.placement import Block, lower_bound, place
 
 
 class Request(NamedTuple):
-    """A buffer to plan. A pinned one is left alone."""
+    """A buffer to plan. A pinned one is left alone. Each `space` has arenas of its own, whose names it begins."""
 
     size_bytes: int
     pinned: bool = False
+    space: str = ""
 
 
 class Use(NamedTuple):
@@ -58,7 +59,7 @@ def plan(requests: Sequence[Request], steps: Sequence[Use], alignment: int) -> P
         copied = any(steps[at].is_copy for at in used)
         last = _held_until(used[-1], copies) if copied else used[-1]
         size = -(-max(requests[buffer].size_bytes, 1) // alignment) * alignment
-        members["copy" if copied else "compute"][buffer] = Block(used[0], last + 1, size)
+        members[requests[buffer].space + ("copy" if copied else "compute")][buffer] = Block(used[0], last + 1, size)
 
     # Offsets, and the order that they need.
     arenas, placements = {}, {}

@@ -1,0 +1,1 @@
+"""Host functions: traced from Python, and run compiled to C or interpreted."""
