@@ -1,6 +1,8 @@
 """Offsets for blocks with known lifetimes, such that blocks that are live together never overlap."""
 
 import heapq
+import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,12 +34,19 @@ def place(blocks: Sequence[Block]) -> list[int]:
 
 def lower_bound(blocks: Sequence[Block]) -> int:
     """The most bytes that are live at once; no placement can be smaller."""
-    changes = [(block.lower, block.size) for block in blocks] + [(block.upper, -block.size) for block in blocks]
-    peak = live = 0
-    for _, change in sorted(changes):
-        live += change
-        peak = max(peak, live)
-    return peak
+    return sum(blocks[at].size for at in peak(blocks))
+
+
+def peak(blocks: Sequence[Block]) -> list[int]:
+    """The indexes of the blocks that are live at the first step that has the most bytes live."""
+    changes: Counter[int] = Counter()
+    for lower, upper, size in blocks:
+        changes[lower] += size
+        changes[upper] -= size
+    steps = sorted(changes)
+    live = list(itertools.accumulate(changes[step] for step in steps))
+    fullest = steps[live.index(max(live))] if steps else 0
+    return [at for at, block in enumerate(blocks) if block.lower <= fullest < block.upper]
 
 
 def _live_together(blocks: Sequence[Block]) -> list[list[int]]:

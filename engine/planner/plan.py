@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kprof.engine.planner.placement import Block, lower_bound, place
+from kprof.engine.planner.placement import Block, peak, place
 
 
 class Request(NamedTuple):
@@ -41,6 +41,7 @@ class Plan:
     arenas: Mapping[str, Arena]  # `compute` and `copy`, where they hold anything
     placements: Mapping[int, Placement]  # for each temporary buffer that is used
     after: Mapping[int, frozenset[int]]  # a step, and the steps on other queues whose memory it reuses
+    peaks: Mapping[str, tuple[int, ...]]  # for each arena, the buffers that are live together at its lower bound
 
 
 def plan(requests: Sequence[Request], steps: Sequence[Use], alignment: int) -> Plan:
@@ -62,20 +63,21 @@ def plan(requests: Sequence[Request], steps: Sequence[Use], alignment: int) -> P
         members[requests[buffer].space + ("copy" if copied else "compute")][buffer] = Block(used[0], last + 1, size)
 
     # Offsets, and the order that they need.
-    arenas, placements = {}, {}
+    arenas, placements, peaks = {}, {}, {}
     after: dict[int, set[int]] = defaultdict(set)
     for name, group in members.items():
-        blocks = list(group.values())
+        buffers, blocks = list(group), list(group.values())
+        peaks[name] = tuple(buffers[at] for at in peak(blocks))
         offsets = place(blocks)
         size = max(offset + block.size for offset, block in zip(offsets, blocks, strict=True))
-        arenas[name] = Arena(size, lower_bound(blocks), sum(block.size for block in blocks))
+        arenas[name] = Arena(size, sum(group[b].size for b in peaks[name]), sum(block.size for block in blocks))
         tenants = _Tenants()
         for (buffer, block), offset in zip(group.items(), offsets, strict=True):
             placements[buffer] = Placement(name, offset)
             before = [at for other in tenants.replace(offset, offset + block.size, buffer) for at in users[other]]
             for first in {steps[at].queue: at for at in reversed(users[buffer])}.values():
                 after[first].update(at for at in before if steps[at].queue != steps[first].queue)
-    return Plan(arenas, placements, {at: frozenset(earlier) for at, earlier in after.items() if earlier})
+    return Plan(arenas, placements, {at: frozenset(earlier) for at, earlier in after.items() if earlier}, peaks)
 
 
 def _held_until(last_use: int, copies: list[int]) -> int:

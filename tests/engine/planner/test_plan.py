@@ -62,3 +62,11 @@ def test_the_next_copy_can_overlap_the_kernel_that_reads_this_one():
     planned = plan([Request(1024)] * 6, steps, ALIGNMENT)
     assert planned.arenas["copy"].size_bytes == 2048
     assert [planned.after.get(copy) for copy in range(0, 12, 2)] == [None, None, {1}, {3}, {5}, {7}]
+
+
+def test_a_plan_names_the_buffers_that_are_live_at_each_peak():
+    requests = [Request(256), Request(9999, pinned=True), Request(512), Request(1024), Request(256), Request(256)]
+    steps = [Use("copy", (5,), True), *(Use("compute", pair) for pair in [(0, 1, 5), (0, 2), (2, 3), (3, 4)])]
+    planned = plan(requests, steps, ALIGNMENT)
+    assert planned.peaks == {"compute": (2, 3), "copy": (5,)}
+    assert planned.arenas["compute"].lower_bound_bytes == 1536
