@@ -117,15 +117,14 @@ class TileProgram:
 
     def _compute(self, position: int, chunked: bool, box: Box, values: Values) -> None:
         op, evaluator = self._program.ops[position], self._evaluator
-        if op.kind == "store":
-            evaluator.store(position, values, box)
-        elif op.axes and chunked:
+        if op.axes and chunked:
             part = evaluator.partial(position, values, box)
             combine = ELEMENTWISE[REDUCTIONS[op.name or "sum"]].compute
             values[position] = np.asarray(combine(values[position], part)) if position in values else part
         else:
-            value = evaluator.evaluate(position, values, box)
-            values[position] = value.copy() if op.kind == "load" else value
+            evaluator.run(position, values, box)
+            if op.kind == "load":
+                values[position] = values[position].copy()
 
 
 def _drop(dead: tuple[int, ...], slots: dict[int, Slot], values: Values) -> None:

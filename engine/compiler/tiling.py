@@ -42,7 +42,7 @@ class _Search:
         program = geometry.program
         self._geometry, self._device, self._costs = geometry, device, Costs(device)
         self._extents = [max(1, extent) for extent in geometry.extents]
-        self._bound = dict(program.schedule)
+        self._bound = program.bindings
         self._inner = program.reduced
         self._contracts = any(op.kind == "contract" for op in program.ops)
         # A schedule's grid runs x fastest.

@@ -11,7 +11,7 @@ from kprof.engine.core.errors import ProgramError
 from kprof.engine.core.operators import Operators
 from kprof.engine.core.site import Line, describe, user_line
 from kprof.engine.core.symbolic import Atom, Size
-from kprof.engine.ir.program import Axis, Index, Op, Param, Program
+from kprof.engine.ir.program import Axis, Bind, Index, Op, Param, Program
 from kprof.engine.ir.verifier import verify
 
 
@@ -50,7 +50,7 @@ class Builder:
         self._name = name
         self._params: list[Param] = []
         self._axes: list[Axis] = []
-        self._schedule: list[tuple[int, str]] = []
+        self._schedule: list[Bind] = []
         self._ops: list[Op] = []
         self._lines: list[Line | None] = []
         self._guard: Value | None = None
@@ -116,7 +116,7 @@ class Builder:
 
     def _axis(self, axis: Axis, on: str | None) -> Value:
         if on is not None:
-            self._schedule.append((len(self._axes), on))
+            self._schedule.append(Bind(len(self._axes), on))
         self._axes.append(axis)
         return Value(self, I64, Index(0, ((len(self._axes) - 1, 1),)))
 

@@ -1,7 +1,8 @@
 """The meaning of each op, in NumPy, over any box of a program's axes.
 
 The oracle evaluates the whole box at once, and `--tile-values` one tile at a time. A value is an array
-with one dimension for each axis of the program, of length 1 where the value does not vary.
+with one dimension for each axis of the program, of length 1 where the value does not vary. Inside a
+loop, the box holds the one position of the loop's axis.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kprof.engine.core import ops, symbolic
-from kprof.engine.core.dtypes import Array, accumulator
+from kprof.engine.core.dtypes import Array, DType, accumulator
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import describe
 from kprof.engine.ir.program import Index, Op, Program
@@ -29,13 +30,43 @@ class Evaluator:
         self._sizes = sizes_of(program, args)
         self._unit = (1,) * len(program.axes)
 
-    def evaluate(self, position: int, values: Values, box: Box) -> Array:
-        """One op's value. A load may return a view of its buffer."""
+    def run(self, position: int, values: Values, box: Box, out: Array | None = None) -> None:
+        """Carry out one op. Its value goes to `values`, and lies in `out` if that is given.
+
+        Without `out` a load may give a view of its buffer, and no array is ever changed in place.
+        """
+        op = self._program.ops[position]
+        if op.kind == "store":
+            self._store(position, values, box)
+        elif op.kind == "assign":
+            variable, value = op.args
+            new = values[value] if op.guard is None else np.where(values[op.guard], values[value], values[variable])
+            values[variable] = _placed(new, out)
+        else:
+            values[position] = _placed(self._evaluate(position, values, box, out), out)
+
+    def trips(self, position: int, values: Values) -> int:
+        """How often a loop runs: as often as any thread of the box needs."""
+        return int(values[self._program.ops[position].args[0]].max(initial=0))
+
+    def partial(self, position: int, values: Values, box: Box, out: Array | None = None) -> Array:
+        """A reduction or contraction over the box, before it is rounded to its type."""
+        op = self._program.ops[position]
+        args = [_stretch(values[arg], op.axes, box) for arg in op.args]
+        if op.kind == "contract":
+            return _contract(args[0], args[1], op, out)
+        if not args[0].size:
+            shape = [1 if axis in op.axes else n for axis, n in enumerate(args[0].shape)]
+            return np.full(shape, identity(op.name, op.dtype), accumulator(op.dtype).dtype)
+        return ops.reduce(op.name, args[0], op.axes, accumulator(op.dtype))
+
+    def _evaluate(self, position: int, values: Values, box: Box, out: Array | None) -> Array:
         op = self._program.ops[position]
         args = [values[arg] for arg in op.args]
         match op.kind:
             case "map":
-                return np.asarray(ops.ELEMENTWISE[op.name].compute(*args))
+                compute = ops.ELEMENTWISE[op.name].compute
+                return np.asarray(compute(*args, out=out) if isinstance(compute, np.ufunc) else compute(*args))
             case "load":
                 return self._load(position, values, box)
             case "const":
@@ -45,24 +76,20 @@ class Evaluator:
             case "index":
                 return self._positions(op.index, box).astype(op.dtype.dtype, copy=False)
             case "cast":
-                return args[0].astype(op.dtype.dtype)
+                return args[0].astype(op.dtype.dtype) if out is None else _placed(args[0], out)
             case "wrap":
                 return self._wrap(position, args[0])
-        return self.partial(position, values, box).astype(op.dtype.dtype, copy=False)
+            case "variable" | "read":
+                return args[0]
+            case "loop":
+                return np.asarray(args[0] > box[op.counter].start)
+        return self.partial(position, values, box, out).astype(op.dtype.dtype, copy=False)
 
-    def partial(self, position: int, values: Values, box: Box) -> Array:
-        """A reduction or contraction over the box, before it is rounded to its type."""
-        op = self._program.ops[position]
-        args = [_stretch(values[arg], op.axes, box) for arg in op.args]
-        if op.kind == "reduce":
-            return ops.reduce(op.name, args[0], op.axes, accumulator(op.dtype))
-        return _contract(args[0], args[1], op)
-
-    def store(self, position: int, values: Values, box: Box) -> None:
+    def _store(self, position: int, values: Values, box: Box) -> None:
         op = self._program.ops[position]
         buffer, value = self._args[op.param], values[op.args[0]]
-        if op.shift is None and op.guard is None:
-            self._window(position, box)[...] = value
+        if _is_dense(op, values):
+            self._window(position, values, box)[...] = value
             return
         positions, active = self._lanes(position, values, box)
         positions, active, value = np.broadcast_arrays(positions, active, value)
@@ -70,8 +97,8 @@ class Evaluator:
 
     def _load(self, position: int, values: Values, box: Box) -> Array:
         op = self._program.ops[position]
-        if op.shift is None and op.guard is None:
-            return self._window(position, box)
+        if _is_dense(op, values):
+            return self._window(position, values, box)
         buffer = self._args[op.param]
         positions, active = self._lanes(position, values, box)
         if op.guard is None:
@@ -81,7 +108,7 @@ class Evaluator:
         loaded[active] = buffer[positions[active]]
         return loaded
 
-    def _window(self, position: int, box: Box) -> Array:
+    def _window(self, position: int, values: Values, box: Box) -> Array:
         """The elements of an affine access, as a strided view."""
         op = self._program.ops[position]
         buffer, size = self._args[op.param], op.dtype.itemsize
@@ -96,6 +123,8 @@ class Evaluator:
             ends = (box[axis][0] * step, box[axis][-1] * step)
             first, low, high, strides[axis] = first + ends[0], low + min(ends), high + max(ends), step * size
         if low < 0 or high >= len(buffer):
+            if op.guard is not None:
+                self._lanes(position, values, box)  # it names the first lane that the guard should have stopped
             raise self._outside(position, low if low < 0 else high)
         return np.ndarray(shape, op.dtype.dtype, buffer.view(np.uint8), first * size, strides)
 
@@ -141,13 +170,34 @@ def sizes_of(program: Program, args: Sequence[Any]) -> Mapping[str, int]:
     return {param.name: int(arg) for param, arg in zip(program.params, args, strict=True) if param.kind == "size"}
 
 
+def identity(reduction: str, dtype: DType) -> bool | int | float:
+    """What a reduction gives over no elements."""
+    if reduction in ("sum", "prod"):
+        return reduction == "prod"
+    if dtype.kind == "b":
+        return reduction == "min"
+    low, high = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype.dtype).min, np.iinfo(dtype.dtype).max)
+    return low if reduction == "max" else high
+
+
+def _is_dense(op: Op, values: Values) -> bool:
+    return op.shift is None and (op.guard is None or bool(values[op.guard].all()))
+
+
+def _placed(value: Array, out: Array | None) -> Array:
+    if out is None or value is out:
+        return value
+    np.copyto(out, value, casting="unsafe")
+    return out
+
+
 def _stretch(value: Array, axes: tuple[int, ...], box: Box) -> Array:
     """A value that is constant along a reduced axis still counts once for each step of it."""
     shape = tuple(len(box[axis]) if axis in axes else n for axis, n in enumerate(value.shape))
     return value if shape == value.shape else np.broadcast_to(value, shape)
 
 
-def _contract(a: Array, b: Array, op: Op) -> Array:
+def _contract(a: Array, b: Array, op: Op, out: Array | None) -> Array:
     """Sort the axes into batch, rows, columns and depth, so that the work is one BLAS call."""
     free = [axis for axis in range(a.ndim) if axis not in op.axes]
     columns = [axis for axis in free if a.shape[axis] == 1 and b.shape[axis] != 1]
@@ -161,5 +211,8 @@ def _contract(a: Array, b: Array, op: Op) -> Array:
 
     left, right = matrices(a, rows, depth, columns), matrices(b, depth, columns, rows)
     order = batch + rows + columns + depth
+    if out is not None and op.dtype is accumulator(op.dtype) and out.transpose(order).flags.c_contiguous:
+        np.matmul(left, right, out=out.reshape(len(left), left.shape[1], right.shape[2]))
+        return out
     shape = [1 if axis in depth else (b if axis in columns else a).shape[axis] for axis in order]
     return ops.matmul(left, right, accumulator(op.dtype)).reshape(shape).transpose(np.argsort(order).tolist())

@@ -3,16 +3,18 @@
 import numpy as np
 
 from kprof.engine.ir.program import Index, Param, Program
+from kprof.trace import text
 
 
 def format_program(program: Program) -> str:
     lines = [f"kernel {program.name}({', '.join(map(_param, program.params))}):"]
-    for position, axis in enumerate(program.axes):
-        extent = f"{axis.extent}" if axis.per == 1 else f"ceil({axis.extent} / {axis.per})"
-        bound = "".join(f" on {dimension}" for which, dimension in program.schedule if which == position)
-        lines.append(f"  axis {axis.name} < {extent}{bound}")
-    lines += [f"  {format_op(program, position)}" for position in range(len(program.ops))]
-    return "\n".join(lines)
+    lines += [f"  {_axis(program, at)}" for at, axis in enumerate(program.axes) if axis.kind != "loop"]
+    if program.grid:
+        lines.append(f"  grid {' × '.join(map(str, program.grid))}")
+    for position, op in enumerate(program.ops):
+        depth = len(program.loops[position]) - (op.kind in ("loop", "end"))
+        lines.append("  " * (depth + 1) + format_op(program, position))
+    return "\n".join(map(text.printable, lines))
 
 
 def format_op(program: Program, position: int) -> str:
@@ -20,8 +22,13 @@ def format_op(program: Program, position: int) -> str:
     args = ", ".join(f"%{arg}" for arg in op.args)
     guard = "" if op.guard is None else f" if %{op.guard}"
     match op.kind:
-        case "return":
-            return "return"
+        case "return" | "end":
+            return op.kind
+        case "assign":
+            return f"%{op.args[0]} <- %{op.args[1]}{guard}"
+        case "loop":
+            estimate = f" (about {op.index.offset} trips)" if op.index.offset != 0 else ""
+            value = f"loop {program.axes[op.counter].name} < {args}{estimate}"
         case "store":
             return f"{_element(program, position)} = {args}{guard}"
         case "load":
@@ -39,6 +46,14 @@ def format_op(program: Program, position: int) -> str:
         case _:
             value = f"{op.name or op.kind}({args})"
     return f"%{position}: {op.dtype} = {value}"
+
+
+def _axis(program: Program, position: int) -> str:
+    axis = program.axes[position]
+    extent = f"{axis.extent}" if axis.per == 1 else f"ceil({axis.extent} / {axis.per})"
+    bound = f" on {program.bindings[position]}" if position in program.bindings else ""
+    cut = f" in tiles of {program.cuts[position]}" if position in program.cuts else ""
+    return f"{'lanes' if axis.kind == 'lane' else 'axis'} {axis.name} < {extent}{bound}{cut}"
 
 
 def _param(param: Param) -> str:

@@ -4,20 +4,27 @@ Every value is a function of some of the axes. An elementwise op depends on the 
 load on those of its index, and a reduction or contraction removes the axes that it sums over. The body says
 nothing of tiles or threads; a schedule may bind axes to grid and thread dimensions, and the compiler tiles
 whatever is left. So a fused layer norm and a per-thread copy are the same kind of thing.
+
+A thread is one position of the `free` axes, and a program with an empty free axis does nothing. A thread runs
+the ops in order, each over all of the reduced and lane axes before the next: a load is not changed by a later
+store, and sees the thread's earlier ones. Nothing orders one thread against another. So the schedule never
+changes the result, and a back end may run threads in any order, in lockstep or one by one.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.site import Line
-from kprof.engine.core.symbolic import Size
+from kprof.engine.core.symbolic import Size, Sym
 
 DIMENSIONS = ("grid.x", "grid.y", "grid.z", "thread.x", "thread.y", "thread.z")
+EFFECTS = frozenset(("store", "assign", "end", "return"))  # the kinds of op that give no value
+GUARDED = frozenset(("load", "store", "assign"))  # those that may have a guard
 
 
 class Param(NamedTuple):
@@ -30,11 +37,17 @@ class Param(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """It runs from 0 to `extent / per`, rounded up."""
+    """It runs from 0 to `extent / per`, rounded up.
+
+    A `lane` axis numbers the elements of short vectors: its extent is a small integer, and it is never cut.
+    A `loop` axis is the counter of one loop, for indexes inside that loop. It is at one position at a time, so
+    its extent is 1 and it is in no op's span.
+    """
 
     name: str
     extent: Size
     per: int = 1
+    kind: Literal["plain", "lane", "loop"] = "plain"
 
 
 class Index(NamedTuple):
@@ -66,7 +79,19 @@ class Op(NamedTuple):
     | wrap     | `args[0]` as a position among `index.offset` items, negative ones from the end |
     | reduce   | the reduction `name` of `args[0]` over `axes`                                  |
     | contract | the sum of `args[0] × args[1]` over `axes`                                     |
-    | return   | the end                                                                        |
+    | variable | a place in the thread that starts as `args[0]`, for `read` and `assign` only   |
+    | read     | what the variable `args[0]` holds now; a later `assign` does not change it     |
+    | assign   | the variable `args[0]` takes `args[1]` where `guard` holds                     |
+    | loop     | repeats the ops up to its `end`, with the axis `counter` from 0 to `args[0]`   |
+    | end      | closes the loop `args[0]`; values made inside it cannot be used after it       |
+    | return   | the last op                                                                    |
+
+    `axes` are `Program.reduced`, or one lane axis. A variable spans all that is ever assigned to it.
+
+    A loop's count is an i64 that may differ between threads, but not along reduced or lane axes. The loop's
+    own value is the bool `counter < args[0]`. If the count differs between threads or comes from memory, that
+    value is part of the guard of each load, store and assign inside, so extra trips do nothing. Its `index`
+    names the counter, and the offset is the number of trips to cost when the count comes from memory.
     """
 
     kind: str
@@ -84,6 +109,43 @@ class Op(NamedTuple):
     def operands(self) -> tuple[int, ...]:
         return self.args + tuple(op for op in (self.shift, self.guard) if op is not None)
 
+    @property
+    def counter(self) -> int:
+        """A loop's axis."""
+        return self.index.terms[0][0]
+
+
+class Bind(NamedTuple):
+    """An axis lies along one of `DIMENSIONS`."""
+
+    axis: int
+    dimension: str
+
+
+class Cut(NamedTuple):
+    """An axis is cut into tiles of this length."""
+
+    axis: int
+    length: int
+
+
+class Grid(NamedTuple):
+    """So many programs are launched, and take the tiles in turn."""
+
+    shape: tuple[int, int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The most that a built program may have of each. `threads` are those of one program of its grid."""
+
+    ops: int = 65536
+    params: int = 256
+    axes: int = 32
+    loop_depth: int = 16
+    threads: int = 65536
+    lanes: int = 64
+
 
 class Fingerprints(NamedTuple):
     body: str
@@ -96,9 +158,10 @@ class Program:
     params: tuple[Param, ...]
     axes: tuple[Axis, ...]
     ops: tuple[Op, ...]
-    schedule: tuple[tuple[int, str], ...] = ()  # an axis, and the one of `DIMENSIONS` that it is bound to
+    schedule: tuple[Bind | Cut | Grid, ...] = ()
     name: str = field(default="kernel", compare=False)
     lines: tuple[Line | None, ...] = field(default=(), compare=False)  # the user's line for each op
+    limits: Limits | None = field(default=None, compare=False)
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
@@ -107,45 +170,127 @@ class Program:
         return Fingerprints(body, schedule, digest(body, schedule))
 
     @cached_property
+    def memo(self) -> dict[object, Any]:
+        """What other passes have worked out about it. A changed program is another object, and starts afresh."""
+        return {}
+
+    @cached_property
     def spans(self) -> tuple[tuple[int, ...], ...]:
         """For each op, the axes along which it varies."""
-        found: list[tuple[int, ...]] = []
-        for op in self.ops:
-            axes = {axis for axis, _ in op.index.terms}.union(*(found[arg] for arg in op.operands))
-            found.append(tuple(sorted(axes.difference(op.axes))))
-        return tuple(found)
+        counters = set(self.axes_of("loop"))
+        found = self._flow(lambda op: {axis for axis, _ in op.index.terms} - counters)
+        return tuple(tuple(sorted(axes)) for axes in found)
 
     @cached_property
     def from_memory(self) -> tuple[bool, ...]:
         """For each op, whether its value depends on anything loaded."""
-        found: list[bool] = []
-        for op in self.ops:
-            found.append(op.kind == "load" or any(found[arg] for arg in op.operands))
-        return tuple(found)
+        return tuple(map(bool, self._flow(lambda op: {-1} if op.kind == "load" else set())))
 
     @cached_property
     def reduced(self) -> tuple[int, ...]:
-        """The axes that its reductions and contractions run over."""
-        return next((op.axes for op in self.ops if op.axes), ())
+        """The axes that its reductions and contractions run over, other than those across a vector's lanes."""
+        lanes = self.axes_of("lane")
+        return next((op.axes for op in self.ops if op.axes and op.axes[0] not in lanes), ())
+
+    @cached_property
+    def free(self) -> tuple[int, ...]:
+        """The axes whose positions are threads."""
+        return tuple(axis for axis in self.axes_of("plain") if axis not in self.reduced)
+
+    @cached_property
+    def ends(self) -> dict[int, int]:
+        """The position of each loop's end, by that of the loop."""
+        return {op.args[0]: at for at, op in enumerate(self.ops) if op.kind == "end"}
+
+    @cached_property
+    def loops(self) -> tuple[tuple[int, ...], ...]:
+        """For each op, the loops that it is in, outermost first. A loop and its end are in that loop."""
+        found: list[tuple[int, ...]] = []
+        inside: tuple[int, ...] = ()
+        for at, op in enumerate(self.ops):
+            found.append((*inside, at) if op.kind == "loop" else inside)
+            inside = inside[:-1] if op.kind == "end" else found[-1]
+        return tuple(found)
+
+    @cached_property
+    def last_uses(self) -> tuple[int, ...]:
+        """For each op, the position after which its value is dead. A loop keeps what it uses until its end."""
+        found = list(range(len(self.ops)))
+        for at, op in enumerate(self.ops):
+            for operand in op.operands:
+                entered = self.loops[at][len(self.loops[operand]) :]
+                found[operand] = max(found[operand], self.ends[entered[0]] if entered else at)
+        return tuple(found)
+
+    @cached_property
+    def bindings(self) -> dict[int, str]:
+        return dict(entry for entry in self.schedule if isinstance(entry, Bind))
+
+    @cached_property
+    def cuts(self) -> dict[int, int]:
+        return dict(entry for entry in self.schedule if isinstance(entry, Cut))
+
+    @cached_property
+    def grid(self) -> tuple[int, int, int] | None:
+        """The grid that a caller asked for, in place of one program for each tile."""
+        return next((entry.shape for entry in self.schedule if isinstance(entry, Grid)), None)
+
+    def axes_of(self, kind: str) -> tuple[int, ...]:
+        return tuple(at for at, axis in enumerate(self.axes) if axis.kind == kind)
 
     def accessed(self, kind: str) -> frozenset[int]:
         """The parameters that it loads from, or stores to."""
         return frozenset(op.param for op in self.ops if op.kind == kind)
 
     def extents(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
-        return tuple(-(-symbolic.value(axis.extent, sizes) // axis.per) for axis in self.axes)
+        return tuple(max(0, -(-symbolic.value(axis.extent, sizes) // axis.per)) for axis in self.axes)
 
     def line(self, position: int) -> Line | None:
         return self.lines[position] if position < len(self.lines) else None
 
     def cone(self, *roots: int) -> list[int]:
-        """The roots and all that they are computed from, in order."""
-        wanted = set(roots)
-        for position in range(max(roots, default=-1), -1, -1):
-            if position in wanted:
-                wanted.update(self.ops[position].operands)
+        """The roots and all that they are computed from, in order. A variable brings its assignments."""
+        wanted, pending = set(), list(roots)
+        while pending:
+            at = pending.pop()
+            if at not in wanted:
+                wanted.add(at)
+                pending += self.ops[at].operands
+                if self.ops[at].kind == "variable":
+                    pending += [each for each, op in enumerate(self.ops) if op.kind == "assign" and op.args[0] == at]
         return sorted(wanted)
+
+    def conditions(self, guard: int | None) -> list[int]:
+        """The conditions that a guard is the `and` of."""
+        found, pending = set(), [] if guard is None else [guard]
+        while pending:
+            at = pending.pop()
+            if at not in found:
+                found.add(at)
+                pending += self.ops[at].args if self.ops[at].name == "and" else ()
+        return sorted(at for at in found if self.ops[at].name != "and")
+
+    def _flow(self, own: Callable[[Op], set[int]]) -> list[set[int]]:
+        """Each op's own marks joined with its operands', less the axes that it reduces."""
+        found = [own(op) for op in self.ops]
+        settled = False
+        while not settled:
+            settled = True
+            for marks, op in zip(found, self.ops, strict=True):
+                marks.update(*(found[operand] for operand in op.operands))
+                marks.difference_update(op.axes)
+                if op.kind == "assign" and marks != found[op.args[0]]:
+                    found[op.args[0]] |= marks
+                    settled = False
+        return found
 
 
 def digest(*parts: object) -> str:
-    return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=8).hexdigest()
+    return hashlib.blake2b(repr(_spelt_out(parts)).encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def _spelt_out(part: object) -> object:
+    """A size prints its variables' bare names, and one named `2` must not pass for the number."""
+    if isinstance(part, Sym):
+        return part.terms
+    return tuple(map(_spelt_out, part)) if isinstance(part, tuple) else part

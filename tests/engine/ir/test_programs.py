@@ -7,6 +7,7 @@ import pytest
 
 import kprof
 from kprof import Tensor, ir
+from kprof.engine.ir.program import Bind
 from kprof.engine.ir.verifier import verify
 from kprof.trace.spans import Kind
 
@@ -103,7 +104,7 @@ def with_op(program, position, **changes):
         (lambda p: with_op(p, 3, param=2), "needs a buffer parameter"),
         (lambda p: with_op(p, 2, name="frobnicate"), "is not an op"),
         (lambda p: dataclasses.replace(p, ops=p.ops[:-1]), "does not end with a return"),
-        (lambda p: dataclasses.replace(p, schedule=(*p.schedule, (0, "grid.y"))), "axis program_x is bound twice"),
+        (lambda p: dataclasses.replace(p, schedule=(*p.schedule, Bind(0, "grid.y"))), "axis program_x is bound twice"),
         (lambda p: dataclasses.replace(p, params=p.params[:2]), "uses the size 'n', which is not a parameter"),
     ],
 )
@@ -122,7 +123,7 @@ def test_the_builder_does_not_mix_types_silently(this_line):
 
 def test_a_new_schedule_leaves_the_bodys_fingerprint():
     program = guarded_copy()
-    moved = dataclasses.replace(program, schedule=((0, "grid.y"), (1, "thread.x"))).fingerprints
+    moved = dataclasses.replace(program, schedule=(Bind(0, "grid.y"), Bind(1, "thread.x"))).fingerprints
     assert moved.body == program.fingerprints.body != guarded_copy(guarded=False).fingerprints.body
     assert moved.schedule != program.fingerprints.schedule and moved.combined != program.fingerprints.combined
 
