@@ -1,12 +1,12 @@
 """From a linear schedule to arenas: where each temporary buffer lies, and the order that reuse needs."""
 
-import bisect
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kprof.engine.planner.placement import Block, peak, place
+from kprof.engine.planner.blocks import Block, extent, peak
+from kprof.engine.planner.placement import place
 
 
 class Request(NamedTuple):
@@ -54,11 +54,11 @@ def plan(requests: Sequence[Request], steps: Sequence[Use], alignment: int) -> P
 
     # Buffers that a copy touches get an arena of their own. Sharing one with the rest would make a copy
     # wait for the kernel whose output it replaces, and that kernel for the copy before.
-    copies = [at for at, step in enumerate(steps) if step.is_copy]
+    held_until = _held_until(steps)
     members: dict[str, dict[int, Block]] = defaultdict(dict)
     for buffer, used in users.items():
         copied = any(steps[at].is_copy for at in used)
-        last = _held_until(used[-1], copies) if copied else used[-1]
+        last = held_until[used[-1]] if copied else used[-1]
         size = -(-max(requests[buffer].size_bytes, 1) // alignment) * alignment
         members[requests[buffer].space + ("copy" if copied else "compute")][buffer] = Block(used[0], last + 1, size)
 
@@ -69,44 +69,49 @@ def plan(requests: Sequence[Request], steps: Sequence[Use], alignment: int) -> P
         buffers, blocks = list(group), list(group.values())
         peaks[name] = tuple(buffers[at] for at in peak(blocks))
         offsets = place(blocks)
-        size = max(offset + block.size for offset, block in zip(offsets, blocks, strict=True))
-        arenas[name] = Arena(size, sum(group[b].size for b in peaks[name]), sum(block.size for block in blocks))
-        tenants = _Tenants()
-        for (buffer, block), offset in zip(group.items(), offsets, strict=True):
+        bound = sum(group[buffer].size for buffer in peaks[name])
+        arenas[name] = Arena(extent(blocks, offsets), bound, sum(block.size for block in blocks))
+        lasts: list[dict[str, int]] = []  # for each block, its last step on each queue
+        for buffer, offset, replaced in zip(buffers, offsets, _replaced(blocks, offsets), strict=True):
             placements[buffer] = Placement(name, offset)
-            before = [at for other in tenants.replace(offset, offset + block.size, buffer) for at in users[other]]
-            for first in {steps[at].queue: at for at in reversed(users[buffer])}.values():
-                after[first].update(at for at in before if steps[at].queue != steps[first].queue)
-    return Plan(arenas, placements, {at: frozenset(earlier) for at, earlier in after.items() if earlier}, peaks)
+            lasts.append({steps[at].queue: at for at in users[buffer]})
+            for queue, first in {steps[at].queue: at for at in reversed(users[buffer])}.items():
+                if earlier := [at for other in replaced for on, at in lasts[other].items() if on != queue]:
+                    after[first].update(earlier)
+    return Plan(arenas, placements, {at: frozenset(earlier) for at, earlier in after.items()}, peaks)
 
 
-def _held_until(last_use: int, copies: list[int]) -> int:
-    """Hold a copy's buffer past the next run of copies, so that they can overlap the kernel that reads it."""
-    at = bisect.bisect_right(copies, last_use)
-    if at == len(copies):
-        return last_use
-    while at + 1 < len(copies) and copies[at + 1] == copies[at] + 1:
-        at += 1
-    return copies[at]
+def _held_until(steps: Sequence[Use]) -> list[int]:
+    """For each step, the last copy of the next run of copies, or the step itself if no copy follows.
+
+    A copy's buffer is held that long, so that those copies can overlap the kernel that reads it.
+    """
+    held = list(range(len(steps)))
+    run_end = None
+    for at in reversed(range(len(steps) - 1)):
+        if steps[at + 1].is_copy and not (at + 2 < len(steps) and steps[at + 2].is_copy):
+            run_end = at + 1
+        held[at] = run_end or at
+    return held
 
 
-class _Tenants:
-    """The buffer that last held each byte of an arena."""
-
-    def __init__(self) -> None:
-        self._starts = [0]
-        self._owners: list[int | None] = [None]
-
-    def replace(self, start: int, end: int, owner: int) -> list[int]:
-        """Give a range to a new owner, and return those who had it."""
-        first, stop = self._split(start), self._split(end)
-        previous = [tenant for tenant in self._owners[first:stop] if tenant is not None]
-        self._starts[first:stop], self._owners[first:stop] = [start], [owner]
-        return previous
-
-    def _split(self, offset: int) -> int:
-        at = bisect.bisect_left(self._starts, offset)
-        if at == len(self._starts) or self._starts[at] != offset:
-            self._starts.insert(at, offset)
-            self._owners.insert(at, self._owners[at - 1])
-        return at
+def _replaced(blocks: Sequence[Block], offsets: Sequence[int]) -> Iterator[list[int]]:
+    """For each block in turn, the blocks before it that last held its bytes."""
+    ends = [offset + block.size for block, offset in zip(blocks, offsets, strict=True)]
+    edges = {edge: at for at, edge in enumerate(sorted({*offsets, *ends}))}
+    # A range of bytes has its tenant at the edge where it begins, and `begins` marks those edges.
+    tenants: list[int | None] = [None] * len(edges)
+    begins = bytearray(len(edges))
+    begins[0] = begins[-1] = 1
+    for block, (offset, end) in enumerate(zip(offsets, ends, strict=True)):
+        first, stop = edges[offset], edges[end]
+        at, previous = begins.rfind(1, 0, first + 1), []
+        while at < stop:
+            if (tenant := tenants[at]) is not None:
+                previous.append(tenant)
+            begins[at] = at < first
+            at = begins.find(1, at + 1)
+        if at > stop:
+            begins[stop], tenants[stop] = 1, tenant
+        begins[first], tenants[first] = 1, block
+        yield previous
