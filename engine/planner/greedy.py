@@ -1,4 +1,4 @@
-"""Two placements that take one pass each. Every offset is a sum of sizes, so it has any alignment that they all have."""
+"""Two placements that take one pass each."""
 
 import bisect
 import heapq

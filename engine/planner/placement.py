@@ -50,7 +50,10 @@ def steps(count: int) -> Budget:
 
 
 def placements(blocks: Sequence[Block], budget: Budget) -> Iterator[list[int]]:
-    """At least one placement, each smaller than the last, until the budget is spent or none can be smaller."""
+    """At least one placement, each smaller than the last, until the budget is spent or none can be smaller.
+
+    Every offset is a sum of sizes, so it has any alignment that all the sizes have.
+    """
     blocks = in_sections(blocks)
     bound, is_small = lower_bound(blocks), len(blocks) <= _MOST_PACKED
     quick = [largest_first(blocks)] if overlaps(blocks) <= _MOST_OVERLAPS_PER_BLOCK * len(blocks) else []

@@ -3,7 +3,7 @@
 import click
 
 import kprof
-from kprof.cli import devices, inspect, run
+from kprof.cli import devices, inspect, plan, run
 from kprof.cli.errors import Commands
 
 
@@ -13,5 +13,14 @@ def main() -> None:
     """Run a model on a simulated accelerator, and step through what it did. Try `kprof demo`."""
 
 
-for command in (run.run, run.demo, inspect.view, inspect.report, inspect.state, inspect.export, devices.devices):
+for command in (
+    run.run,
+    run.demo,
+    inspect.view,
+    inspect.report,
+    inspect.state,
+    inspect.export,
+    plan.plan,
+    devices.devices,
+):
     main.add_command(command)

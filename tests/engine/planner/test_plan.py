@@ -1,4 +1,6 @@
 import itertools
+import math
+import os
 import random
 
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from kprof.engine.planner.plan import Request, Use, plan
 
 ALIGNMENT = 256
+SEEDS = range(int(os.environ.get("KPROF_SEEDS", 40)))
 
 
 def random_schedule(seed):
@@ -26,7 +29,7 @@ def sharing(requests, planned):
             yield a, b
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_buffers_that_share_bytes_are_ordered_by_the_queues_and_not_only_by_the_list(seed):
     requests, steps = random_schedule(seed)
     planned = plan(requests, steps, ALIGNMENT)
@@ -50,6 +53,12 @@ def test_buffers_that_share_bytes_are_ordered_by_the_queues_and_not_only_by_the_
     for arena in planned.arenas.values():
         assert arena.lower_bound_bytes <= arena.size_bytes <= arena.no_reuse_bytes
 
+    computed = [b for b, placement in planned.placements.items() if placement.arena == "compute"]
+    aligned = {b: math.ceil(requests[b].size_bytes / ALIGNMENT) * ALIGNMENT for b in computed}
+    live = [sum(aligned[b] for b in computed if users[b][0] <= at <= users[b][-1]) for at in range(len(steps))]
+    if computed:
+        assert planned.arenas["compute"][1:] == (max(live), sum(aligned.values()))
+
 
 def test_a_chain_needs_two_buffers():
     planned = plan([Request(1000)] * 10, [Use("compute", (at, at + 1)) for at in range(9)], ALIGNMENT)
@@ -70,3 +79,31 @@ def test_a_plan_names_the_buffers_that_are_live_at_each_peak():
     planned = plan(requests, steps, ALIGNMENT)
     assert planned.peaks == {"compute": (2, 3), "copy": (5,)}
     assert planned.arenas["compute"].lower_bound_bytes == 1536
+
+
+def test_a_buffer_stays_alive_until_the_last_use_of_any_view():
+    steps = [Use("compute", buffers) for buffers in [(0,), (1,), (2,), (0, 0), (3,)]]
+    offsets = {buffer: at.offset for buffer, at in plan([Request(256)] * 4, steps, ALIGNMENT).placements.items()}
+    assert offsets[1] == offsets[2] != offsets[0] == offsets[3]
+
+
+def test_copies_and_kernels_never_reuse_each_other_or_another_space():
+    requests = [Request(256), Request(256), Request(256, space="chip1."), Request(256, space="chip1.")]
+    steps = [Use("compute", (0,)), Use("copy", (1,), True), Use("compute", (2,)), Use("copy", (3,), True)]
+    planned = plan(requests, steps, ALIGNMENT)
+    assert [planned.placements[at].arena for at in range(4)] == ["compute", "copy", "chip1.compute", "chip1.copy"]
+    assert not planned.after
+
+
+def test_a_copied_buffer_is_held_past_the_whole_of_the_next_run_of_copies_and_no_longer():
+    copy, kernel = (lambda at: Use("copy", (at,), True)), (lambda *buffers: Use("compute", buffers))
+    steps = [copy(0), kernel(0), copy(1), copy(2), kernel(1, 2), copy(3)]
+    planned = plan([Request(256)] * 4, steps, ALIGNMENT)
+    assert planned.peaks["copy"] == (0, 1, 2)
+    assert planned.placements[3] == planned.placements[0]
+
+
+@pytest.mark.parametrize("size", [1, 2**31, 2**53 + 1, 2**64 - 1, 2**128])
+def test_sizes_are_exact_however_large(size):
+    planned = plan([Request(size), Request(1)] * 5, [Use("compute", (at, at + 1)) for at in range(9)], 1)
+    assert planned.arenas == {"compute": (size + 1, size + 1, 5 * size + 5)}

@@ -1,0 +1,100 @@
+"""`kprof plan`: the memory planner alone, from one CSV file to another."""
+
+import contextlib
+import math
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from kprof.cli.errors import BadInput
+from kprof.trace import text
+
+if TYPE_CHECKING:
+    from kprof.cli.problem import Problem
+
+_DEFAULT_STEPS = 5_000_000
+
+
+@click.command()
+@click.argument("path", metavar="FILE.csv", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    metavar="OUT.csv",
+    type=click.Path(path_type=Path, readable=False),
+    help="The same rows, with a column `offset`.",
+)
+@click.option(
+    "--seconds",
+    type=float,
+    metavar="S",
+    help="Search for this long. Without it the search does a fixed amount of work, with the same result each time.",
+)
+def plan(path: Path, output: Path, seconds: float | None) -> None:
+    """Place buffers in as small an arena as can be found.
+
+    FILE.csv has the columns id, lower, upper and size. A buffer is live from lower up to, and not including, upper.
+    """
+    started = time.monotonic()
+    from kprof.engine.planner.blocks import extent, lower_bound
+    from kprof.engine.planner.placement import placements, steps
+    from kprof.trace.writer import check_writable
+
+    if seconds is not None and not 0 <= seconds < math.inf:
+        raise BadInput(f"--seconds must be a finite number, 0 or more, and not {seconds:g}")
+    problem = _read(path)
+    check_writable(output)
+    if problem.sheet.has_title and output.exists() and output.samefile(path):
+        raise BadInput(f"writing over {path} would lose the text above its header; give -o another name")
+
+    blocks = [block for block in problem.blocks if block.size]
+    budget = steps(_DEFAULT_STEPS) if seconds is None else lambda _: time.monotonic() - started < seconds
+    search = placements(blocks, budget)
+    best, note = next(search), ""
+    try:
+        for better in search:
+            best = better
+    except KeyboardInterrupt:
+        note = ", the best so far when the search was interrupted"
+    found = iter(best)
+    _write(output, problem.csv([next(found) if block.size else 0 for block in problem.blocks]))
+
+    size, bound = extent(blocks, best), lower_bound(blocks)
+    figures = {"size": size, "lower bound": bound, "no reuse": sum(block.size for block in blocks)}
+    width = len(f"{figures['no reuse']:,}")
+    for name, value in figures.items():
+        ratio = f"  {value / bound:.3f} times the lower bound" if bound and name != "lower bound" else ""
+        click.echo(f"{name:<12} {value:>{width},} bytes{ratio}")
+    click.echo(f"kprof: wrote {text.printable(str(output))}, {text.counted(len(problem.blocks), 'buffer')}{note}")
+
+
+def _read(path: Path) -> "Problem":
+    from kprof.cli.problem import read_problem
+    from kprof.cli.sheet import SheetError
+
+    try:
+        return read_problem(path.read_bytes())
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except SheetError as error:
+        raise BadInput(f"{path}, line {error.line}: {error}" if error.line else f"{path}: {error}") from None
+
+
+def _write(path: Path, content: str) -> None:
+    """All of it, or `path` stays as it was."""
+    from kprof.trace.writer import partial_path
+
+    target = path.resolve()
+    partial = partial_path(target)
+    try:
+        partial.write_bytes(content.encode())
+        with contextlib.suppress(FileNotFoundError):
+            partial.chmod(target.stat().st_mode)
+        partial.replace(target)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)
