@@ -1,12 +1,8 @@
 """Conditions, loops, returns and variables: what a host function decides as it runs."""
 
-import ast
 import contextlib
-import linecache
 import sys
 from collections.abc import Iterator
-from functools import lru_cache
-from types import FrameType
 from typing import Any
 
 from kprof.engine.core.dtypes import I64
@@ -14,9 +10,8 @@ from kprof.engine.core.errors import HostError
 from kprof.engine.core.site import describe
 from kprof.engine.host.ir import Op, mistake
 from kprof.engine.host.numbers import number_type
+from kprof.engine.host.source import check_block
 from kprof.engine.host.tracer import Tracer, Value, Variable, current
-
-_JUMPS = (ast.Return, ast.Break, ast.Continue)
 
 
 def variable(name: str, dtype: Any = None) -> Variable:
@@ -39,12 +34,13 @@ def return_(value: Any = None) -> None:
 
 def when(condition: Any) -> contextlib.AbstractContextManager[None]:
     """The body of `with host.when(condition):` runs only if the condition holds."""
-    _refuse_jumps(sys._getframe(1))
+    check_block(sys._getframe(1))
     return _when(condition)
 
 
 def loop(count: Any) -> Iterator[Value]:
     """The body of `for i in host.loop(count):` is traced once, and runs with i from 0 up to `count`."""
+    check_block(sys._getframe(1))
     tracer = current()
     position = _open(tracer, Op("loop", I64, tracer.positions(tracer.assign(count, I64, "a loop's count"))))
     yield Value(tracer, position, I64)
@@ -75,33 +71,3 @@ def _open(tracer: Tracer, op: Op) -> int:
 def _close(tracer: Tracer, position: int) -> None:
     check_closed(tracer, position)
     tracer.effect(Op("end", args=(tracer.blocks.pop(),)))
-
-
-def _refuse_jumps(frame: FrameType) -> None:
-    """A `with` block ends in the same way when a `return` leaves it, so only the source can show that mistake."""
-    path = frame.f_code.co_filename
-    jump = _jumps_out("".join(linecache.getlines(path, frame.f_globals))).get(frame.f_lineno)
-    if jump is not None:
-        raise HostError(
-            f"at {describe((path, jump.lineno))}: Python's `{type(jump).__name__.lower()}` would leave host.when "
-            "whatever the condition; call host.return_, or put what follows under the opposite condition"
-        )
-
-
-@lru_cache(maxsize=8)
-def _jumps_out(source: str) -> dict[int, ast.stmt]:
-    """For each line of the head of a `with` statement, a statement that jumps out of its body."""
-    try:
-        blocks = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.With)]
-    except (SyntaxError, ValueError):  # the file has changed since it was imported
-        return {}
-    heads = ((range(block.lineno, (block.items[-1].context_expr.end_lineno or 0) + 1), block) for block in blocks)
-    return {line: jump for lines, block in heads for jump in _jumps(block, _JUMPS) for line in lines}
-
-
-def _jumps(node: ast.AST, kinds: tuple[type[ast.stmt], ...]) -> Iterator[ast.stmt]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, kinds):
-            yield child
-        elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef | ast.expr):
-            yield from _jumps(child, (ast.Return,) if isinstance(child, ast.For | ast.While) else kinds)

@@ -10,8 +10,9 @@ import greenlet
 import numpy as np
 
 from kprof.engine.core.dtypes import I64, U8, DType, as_dtype
+from kprof.engine.core.site import user_line
 from kprof.engine.host.control import check_closed
-from kprof.engine.host.ir import Number, Op, Param, Traced, mistake
+from kprof.engine.host.ir import Number, Op, Param, Traced, asked_at, mistake
 from kprof.engine.host.link import Linked, Mode
 from kprof.engine.host.numbers import default_type
 from kprof.engine.host.structs import Struct
@@ -94,11 +95,12 @@ class HostFunction:
             raise mistake(f"a host function cannot be recursive ({chain}); use host.loop")
         if len(callers) >= MAX_DEPTH:
             raise mistake(f"{self.name} is called more than {MAX_DEPTH:,} host functions deep")
-        labels = self._labels(len(params))
+        labels, line = self._labels(len(params)), user_line() or asked_at.get()
 
         def record() -> Traced:
             tracer, callers[self] = Tracer(self.name, callers), self.name
             tracing.set(tracer)  # a greenlet has its own context
+            asked_at.set(line)
             try:
                 result = self._body(*[_receive(tracer, param, labels[at], at) for at, param in enumerate(params)])
                 check_closed(tracer)

@@ -1,6 +1,7 @@
 """A traced host function: a flat list of ops on numbers. An address is an i64, and a view adds a length."""
 
 import hashlib
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -10,6 +11,9 @@ from kprof.engine.core.errors import HostError
 from kprof.engine.core.site import Line, describe, user_line
 
 Number = bool | int | float
+
+#: The line that asked for the trace under way. A trace has a stack of its own, which may hold no line of the user's.
+asked_at: ContextVar[Line | None] = ContextVar("kprof_host_asked_at", default=None)
 
 
 class Field(NamedTuple):
@@ -108,5 +112,5 @@ def fingerprint(params: tuple[Param, ...], ops: tuple[Op, ...]) -> str:
 
 
 def mistake(problem: str) -> HostError:
-    line = user_line()
+    line = user_line() or asked_at.get()
     return HostError(f"at {describe(line)}: {problem}" if line else problem)

@@ -17,6 +17,7 @@ from kprof.engine.host.tracer import STORAGE_ALIGNMENT
 from kprof.engine.native import toolchain
 
 Mode = Literal["auto", "compiled", "interpreted"]
+_MODES = get_args(Mode)
 
 # By fingerprint. They hold code, and never an argument.
 _programs: dict[str, Program] = {}
@@ -28,7 +29,7 @@ class Linked:
     """Calling it runs the function, with its variables as keywords. It keeps its arguments alive."""
 
     def __init__(self, traced: Traced, args: Sequence[Any], mode: Mode) -> None:
-        if mode not in get_args(Mode):
+        if mode not in _MODES:
             raise mistake(f"mode must be 'auto', 'compiled' or 'interpreted', not {mode!r}")
         key = traced.fingerprint
         program = _programs.get(key) or _programs.setdefault(key, lay_out(traced))

@@ -71,7 +71,12 @@ def struct(size_bytes: int, /, **fields: tuple[int, Any]) -> Layout:
 
 def c_type(spec: Any) -> tuple[DType, bool]:
     """The dtype of a field or of a C function's parameter, and whether it is a pointer."""
-    return (I64, True) if isinstance(spec, str) and spec == POINTER else (number_type(spec), False)
+    if isinstance(spec, str) and spec == POINTER:
+        return I64, True
+    dtype = number_type(spec)
+    if spec is int or spec is float or (isinstance(spec, str) and spec not in (dtype.name, dtype.numpy_name)):
+        raise mistake(f"{spec!r} may not be as wide in C as in NumPy; name its bits, as in 'i32' or 'f32'")
+    return dtype, False
 
 
 def c_value(operand: Any, dtype: DType, is_pointer: bool, what: str) -> Value:

@@ -187,14 +187,12 @@ class Tracer:
         if not giving:
             return None
         if len(giving) < len(self._returns):
-            line = describe(self.notes[giving[0][0]].line)
-            raise mistake(f"{self.name} returns a value at {line}, so it must return one on every path")
+            raise mistake(f"{self.name} returns a value on some paths and none on others")
         types = [self.type_of(operand) for _, operand in giving]
         result = promote(*types)
         _check_signs(types, [result])
         for position, operand in giving:
-            what = f"what {self.name} returns at {describe(self.notes[position].line)}"
-            self.ops[position - 1] = self._conversion(operand, result, what, checked=True)
+            self.ops[position - 1] = self._conversion(operand, result, f"what {self.name} returns", checked=True)
         return result
 
     def _typed(self, operand: Any) -> Any:

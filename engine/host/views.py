@@ -77,13 +77,12 @@ class View:
         start, stop = 0 if start is None else start, self.length if stop is None else stop
         if stop is not None:
             self._check("slice", *(current().cast(end, I64) for end in (start, stop)))
-        part = replace(self, length=None if stop is None else stop - start, label=self._part_label())
+        # The length is a value even when it is constant, so that the view cannot outlive the block that checked it.
+        length = None if stop is None else current().cast(stop - start, I64)
+        part = replace(self, length=length, label=f"a view of {self.label.removeprefix('a view of ')}")
         if isinstance(start, int) and abs(start) < 1 << 48:  # a constant offset lets link patch in its address
             return replace(part, offset_bytes=self.offset_bytes + start * self.dtype.itemsize)
         return replace(part, base=self.base + current().cast(start, I64) * self.dtype.itemsize)
-
-    def _part_label(self) -> str:
-        return f"a view of {self.label.removeprefix('a view of ')}"
 
     def _check(self, kind: str, *bounds: Value) -> None:
         if self.length is not None:
