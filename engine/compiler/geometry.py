@@ -23,6 +23,19 @@ class Geometry:
         self.strides = [
             [(axis, symbolic.value(stride, sizes)) for axis, stride in op.index.terms] for op in program.ops
         ]
+        self._trips: dict[int, float] = {}  # by the loop's axis
+        for loop in sorted(program.ends):
+            self._trips[program.ops[loop].counter] = self._mean_trips(loop)
+        #: How often each op runs.
+        self.repeats = [math.prod(self._trips[program.ops[loop].counter] for loop in loops) for loops in program.loops]
+
+    def _mean_trips(self, loop: int) -> float:
+        """An affine count's mean over the threads. Any other is taken at its estimate, or as 1."""
+        (count,) = self.program.ops[loop].args
+        if self.program.ops[count].kind != "index":
+            return self.offsets[loop] or 1
+        middles = (stride * (self._trips.get(axis, self.extents[axis]) - 1) / 2 for axis, stride in self.strides[count])
+        return max(0, self.offsets[count] + sum(middles))
 
     def elements(self, position: int, tile: Tile) -> int:
         return math.prod([tile[axis] for axis in self.program.spans[position]])
@@ -32,7 +45,8 @@ class Geometry:
         op = self.program.ops[position]
         if op.kind == "store" or self.immediate[position]:
             return 0
-        return self.elements(position, tile) * (accumulator(op.dtype) if op.axes else op.dtype).itemsize
+        wide = op.axes or op.kind in ("variable", "read")  # which may be handed the slot of a reduction
+        return self.elements(position, tile) * (accumulator(op.dtype) if wide else op.dtype).itemsize
 
     def work(self, position: int, tile: Tile) -> tuple[int, int]:
         """The elements that a math op processes, and the size of the widest."""
@@ -72,6 +86,8 @@ class Geometry:
         """Whether one store is sure to write all of a buffer."""
         return any(
             (op.kind, op.param, op.shift, op.guard) == ("store", param, None, None)
+            and not self.program.loops[at]
+            and all(self.extents[axis] for axis in self.program.free)
             and self.run_bytes(at, self.extents) == size_bytes
             for at, op in enumerate(self.program.ops)
         )
@@ -79,9 +95,12 @@ class Geometry:
     def flops(self) -> int:
         """Useful work: that of the contraction if there is one, and else one for each element of each op."""
         ops = list(enumerate(self.program.ops))
-        contractions = sum(2 * self.work(at, self.extents)[0] for at, op in ops if op.kind == "contract")
         counted = [at for at, op in ops if op.kind in ("map", "reduce") and not self.immediate[at]]
-        return contractions or sum(self.work(at, self.extents)[0] for at in counted)
+
+        def total(positions: list[int]) -> int:
+            return sum(round(self.work(at, self.extents)[0] * self.repeats[at]) for at in positions)
+
+        return 2 * total([at for at, op in ops if op.kind == "contract"]) or total(counted)
 
     def size_bytes(self, capacities: Mapping[int, int]) -> int:
         """The least traffic: what it loads and what it stores, each at most once. `capacities` are in bytes."""
@@ -89,5 +108,7 @@ class Geometry:
         for at, op in enumerate(self.program.ops):
             if op.kind in ("load", "store"):
                 key = (op.kind, op.param)
-                moved[key] = moved.get(key, 0) + self.elements(at, self.extents) * op.dtype.itemsize
+                moved[key] = (
+                    moved.get(key, 0) + round(self.elements(at, self.extents) * self.repeats[at]) * op.dtype.itemsize
+                )
         return sum(min(size, capacities[param]) for (_, param), size in moved.items())

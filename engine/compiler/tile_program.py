@@ -1,12 +1,14 @@
 """One program of a generated kernel: the function that a greenlet runs to issue its PE commands."""
 
+import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from kprof.engine.compiler.geometry import Geometry
-from kprof.engine.compiler.lowering import Phase
+from kprof.engine.compiler.lowering import Step, is_renaming
 from kprof.engine.compiler.tiling import Tiling
 from kprof.engine.core.ops import ELEMENTWISE, REDUCTIONS
 from kprof.engine.ir.evaluator import Box, Evaluator, Values
@@ -16,31 +18,48 @@ from kprof.engine.sim.scratchpad import Slot
 #: Issues the DMA of a load or a store: its position, its box, its slot, its bytes, and those of each run.
 Move = Callable[[Port, int, Box, Slot | None, int, int], None]
 
+_COMMANDS = {"loop": "lt", "assign": "where"}
+
 
 class TileProgram:
-    """With `values` it computes each tile as it goes; without, only the guards that decide what is moved.
+    """With `values` it computes each tile as it goes; without, only the guards and counts that decide what is issued.
 
-    The commands are the same either way.
+    The commands are the same either way, since none depends on what is loaded: such a guard counts as holding, and
+    such a loop issues its estimated trips.
     """
 
     def __init__(self, geometry: Geometry, tiling: Tiling, evaluator: Evaluator, move: Move, values: bool) -> None:
         self._geometry, self._tiling, self._evaluator, self._move = geometry, tiling, evaluator, move
         self._program = program = geometry.program
-        self._guards = {op.guard for op in program.ops if op.guard is not None and not program.from_memory[op.guard]}
-        self._computed = set(range(len(program.ops)) if values else program.cone(*self._guards))
+        self._conditions = {
+            at: [each for each in program.conditions(op.guard) if not program.from_memory[each]]
+            for at, op in enumerate(program.ops)
+            if op.guard is not None and op.kind != "assign"
+        }
+        self._kept = set().union(*self._conditions.values())
+        counted = [loop for loop in program.ends if not program.from_memory[loop]]
+        self._computed = set(range(len(program.ops)) if values else program.cone(*self._kept, *counted))
 
     def __call__(self, port: Port, number: int, part: Box) -> None:
         """Run one of the programs that cover `part`, which is all of the axes or one cube's share of them."""
+        tiling = self._tiling
+        if self._program.grid is None:
+            self._tile(port, self._box(number, part))
+            return
+        tiles = math.prod(-(-len(part[axis]) // tiling.tile[axis]) for axis in tiling.grid)
+        for each in range(number, tiles, tiling.programs):
+            self._tile(port, self._box(each, part))
+
+    def _tile(self, port: Port, box: list[range]) -> None:
         slots: dict[int, Slot] = {}
         values: Values = {}
-        box = self._box(number, part)
         for phase in self._tiling.phases:
+            sink = phase.steps[-1].op if phase.chunked else None
             for chunk in self._chunks(box) if phase.chunked else (box,):
-                self._run(port, phase, chunk, slots, values)
-            sink = phase.steps[-1].op
-            if phase.chunked and sink in values:
+                self._run(port, phase.steps, sink, chunk, slots, values)
+            if sink is not None and sink in values:
                 values[sink] = values[sink].astype(self._program.ops[sink].dtype.dtype)
-            _drop(phase.drops, slots, values)
+            self._drop(phase.drops, slots, values)
 
     def _box(self, number: int, whole: Box) -> list[range]:
         box = list(whole)
@@ -58,14 +77,42 @@ class TileProgram:
                 part[axis] = box[axis][start : start + tile[axis]]
             yield part
 
-    def _run(self, port: Port, phase: Phase, box: Box, slots: dict[int, Slot], values: Values) -> None:
-        tile = [len(part) for part in box]
-        for position, drops in phase.steps:
-            if not self._geometry.immediate[position]:
-                self._issue(port, position, box, tile, slots, values)
-            if position in self._computed:
-                self._compute(position, phase.chunked, box, values)
-            _drop(drops, slots, values)
+    def _run(
+        self,
+        port: Port | None,
+        steps: Sequence[Step],
+        sink: int | None,
+        box: Box,
+        slots: dict[int, Slot],
+        values: Values,
+    ) -> None:
+        """`sink` adds up over chunks. With no port, it only computes."""
+        tile, pending = [len(part) for part in box], iter(steps)
+        for position, drops in pending:
+            if position in self._program.ends:
+                *body, (_, drops) = itertools.islice(pending, self._program.ends[position] - position)
+                self._loop(port, position, body, box, slots, values)
+            else:
+                if port is not None and not self._geometry.immediate[position]:
+                    self._issue(port, position, box, tile, slots, values)
+                if position in self._computed:
+                    self._compute(position, position == sink, box, values)
+            self._drop(drops, slots, values)
+
+    def _loop(
+        self, port: Port | None, loop: int, body: Sequence[Step], box: Box, slots: dict[int, Slot], values: Values
+    ) -> None:
+        computed = self._evaluator.trips(loop, values) if loop in self._computed else 0
+        issued = self._geometry.offsets[loop] if self._program.from_memory[loop] else computed
+        box, tile = list(box), [len(part) for part in box]
+        for trip in range(max(computed, issued if port else 0)):
+            box[self._program.ops[loop].counter] = range(trip, trip + 1)
+            slots.pop(loop, None)
+            if port is not None and trip < issued and not self._geometry.immediate[loop]:
+                self._issue(port, loop, box, tile, slots, values)
+            if loop in self._computed:
+                self._compute(loop, False, box, values)
+            self._run(port if trip < issued else None, body, None, box, slots, values)
 
     def _issue(
         self, port: Port, position: int, box: Box, tile: Sequence[int], slots: dict[int, Slot], values: Values
@@ -74,6 +121,13 @@ class TileProgram:
         operands = [slots[operand] for operand in op.operands if operand in slots]
         if op.kind == "store":
             self._transfer(port, position, box, tile, slots.get(op.args[0]), operands, values)
+            return
+        target = op.args[0] if op.kind == "assign" else position
+        if is_renaming(op):
+            if op.args[-1] in slots:
+                slots[target] = slots[op.args[-1]]
+            else:
+                slots.pop(target, None)
             return
         total = slots.get(position) if op.axes else None  # what the chunks before have added up to
         if op.kind == "contract" and total is not None:
@@ -86,14 +140,13 @@ class TileProgram:
         elif op.kind == "contract":
             port.gemm(operands, result, *geometry.gemm_shape(position, tile), op.dtype.itemsize)
         else:
-            port.math(
-                op.name or op.kind, operands, result, *geometry.work(position, tile), op.axes[0] if op.axes else -1
-            )
+            name = op.name or _COMMANDS.get(op.kind, op.kind)
+            port.math(name, operands, result, *geometry.work(position, tile), op.axes[0] if op.axes else -1)
             if total is not None:
                 port.math(
                     REDUCTIONS[op.name], (total, result), result, geometry.elements(position, tile), op.dtype.itemsize
                 )
-        slots[position] = result
+        slots[target] = result
 
     def _transfer(
         self,
@@ -109,15 +162,16 @@ class TileProgram:
         for operand in operands:
             port.use(operand)
         elements = geometry.elements(position, tile)
-        if op.guard in self._guards:
-            elements = elements * int(np.count_nonzero(values[op.guard])) // max(1, values[op.guard].size)
+        if conditions := self._conditions.get(position):
+            active = functools.reduce(np.logical_and, [values[each] for each in conditions])
+            elements = elements * int(np.count_nonzero(active)) // max(1, active.size)
         if elements:
             size_bytes = elements * op.dtype.itemsize
             self._move(port, position, box, slot, size_bytes, min(size_bytes, geometry.run_bytes(position, tile)))
 
-    def _compute(self, position: int, chunked: bool, box: Box, values: Values) -> None:
+    def _compute(self, position: int, adds_up: bool, box: Box, values: Values) -> None:
         op, evaluator = self._program.ops[position], self._evaluator
-        if op.axes and chunked:
+        if op.axes and adds_up:
             part = evaluator.partial(position, values, box)
             combine = ELEMENTWISE[REDUCTIONS[op.name or "sum"]].compute
             values[position] = np.asarray(combine(values[position], part)) if position in values else part
@@ -126,8 +180,8 @@ class TileProgram:
             if op.kind == "load":
                 values[position] = values[position].copy()
 
-
-def _drop(dead: tuple[int, ...], slots: dict[int, Slot], values: Values) -> None:
-    for position in dead:
-        slots.pop(position, None)
-        values.pop(position, None)
+    def _drop(self, dead: tuple[int, ...], slots: dict[int, Slot], values: Values) -> None:
+        for position in dead:
+            slots.pop(position, None)
+            if position not in self._kept:
+                values.pop(position, None)

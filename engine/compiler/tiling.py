@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kprof.engine.compiler.geometry import Geometry, Tile
-from kprof.engine.compiler.lowering import Phase, lower
+from kprof.engine.compiler.lowering import Phase, is_renaming, lower, why_whole
 from kprof.engine.core.errors import OutOfMemory
 from kprof.engine.core.ops import ELEMENTWISE
+from kprof.engine.ir.verifier import diagnostic
 from kprof.engine.sim.costs import Costs, transfer_ps
 from kprof.engine.sim.device import Device
 from kprof.trace import text
@@ -23,67 +24,93 @@ _WORTH = 0.97  # more programs must beat fewer by this much
 class Tiling:
     tile: tuple[int, ...]
     grid: tuple[int, ...]  # the axes that programs are spread over, slowest first
-    programs: int
+    programs: int  # one for each tile, unless the schedule has a grid
     phases: tuple[Phase, ...]
     scratchpad_bytes: int
 
     def describe(self, geometry: Geometry) -> str:
+        return f"{self.describe_tiles(geometry)}; {text.size(self.scratchpad_bytes)} of scratchpad"
+
+    def describe_tiles(self, geometry: Geometry) -> str:
         axes = zip(geometry.program.axes, self.tile, geometry.extents, strict=True)
-        tiles = ", ".join(f"{axis.name} {length} of {extent}" for axis, length, extent in axes)
-        return f"{tiles or 'one element'}; {text.size(self.scratchpad_bytes)} of scratchpad"
+        tiles = [f"{axis.name} {length} of {extent}" for axis, length, extent in axes if axis.kind != "loop"]
+        return ", ".join(tiles) or "one element"
 
 
 def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
-    return _Search(geometry, device).best()
+    """What the schedule leaves open is chosen here."""
+    tiling = Search(geometry, device).best(device.pe.scratchpad)
+    if tiling.scratchpad_bytes > device.pe.scratchpad:
+        program = geometry.program
+        whole = why_whole(program) if program.reduced else ""
+        raise OutOfMemory(
+            text.printable(
+                f"kernel {program.name} needs {text.size(tiling.scratchpad_bytes)} of scratchpad for its smallest "
+                f"tiles, and a PE has {text.size(device.pe.scratchpad)}"
+                + (f"; its reduced axes cannot be cut, since {whole}" if whole else "")
+            ),
+            program.line(len(program.ops) - 1),
+        )
+    return tiling
 
 
-class _Search:
+class Search:
     def __init__(self, geometry: Geometry, device: Device) -> None:
         program = geometry.program
         self._geometry, self._device, self._costs = geometry, device, Costs(device)
         self._extents = [max(1, extent) for extent in geometry.extents]
-        self._bound = program.bindings
         self._inner = program.reduced
         self._contracts = any(op.kind == "contract" for op in program.ops)
+        bound = program.bindings
+        self._fixed = {axis: 1 if on.startswith("grid") else self._extents[axis] for axis, on in bound.items()}
+        self._fixed |= {axis: min(length, self._extents[axis]) for axis, length in program.cuts.items()}
+        if whole := why_whole(program) if self._inner else "nothing is reduced":
+            for axis in self._inner:
+                if self._fixed.setdefault(axis, self._extents[axis]) < self._extents[axis]:
+                    raise diagnostic(program, f"axis {program.axes[axis].name} cannot be cut into tiles, since {whole}")
         # A schedule's grid runs x fastest.
-        free = [axis for axis in range(len(program.axes)) if axis not in self._inner]
-        self._grid = tuple(sorted(free, key=lambda axis: self._bound.get(axis, "~"), reverse=True))
-        self._phases = {chunked: lower(program, chunked) for chunked in (False, True)}
+        self._grid = tuple(sorted(program.free, key=lambda axis: bound.get(axis, "~"), reverse=True))
+        self._phases = {chunked: lower(program, chunked) for chunked in ((False,) if whole else (False, True))}
         self._live = {chunked: self._live_sets(phases) for chunked, phases in self._phases.items()}
 
-    def best(self) -> Tiling:
+    def best(self, capacity_bytes: int) -> Tiling:
+        """The fastest tiling that fits or, if none does, the smallest."""
         best: tuple[float, Tiling] | None = None
-        limit = math.inf
-        least_bytes = math.inf
-        for programs, outer in sorted((self._programs(tile), tile) for tile in self._outer_tiles()):
-            if programs > limit:
+        smallest: Tiling | None = None
+        limit, asked = math.inf, self._geometry.program.grid
+        for tiles, outer in sorted((self._tiles(tile), tile) for tile in self._outer_tiles()):
+            if tiles > limit:
                 break
+            programs = math.prod(asked) if asked else tiles
             for tile in self._chunkings(outer):
-                chunked = any(tile[axis] < self._extents[axis] for axis in self._inner)
-                size_bytes = self._footprint(tile, chunked)
-                least_bytes = min(least_bytes, size_bytes)
-                if size_bytes <= self._device.pe.scratchpad:
-                    time_ps = self._estimate_ps(tile, self._phases[chunked], programs)
+                chunked = self._is_chunked(tile)
+                tiling = Tiling(tile, self._grid, programs, self._phases[chunked], self._footprint(tile, chunked))
+                if smallest is None or tiling.scratchpad_bytes < smallest.scratchpad_bytes:
+                    smallest = tiling
+                if tiling.scratchpad_bytes <= capacity_bytes:
+                    time_ps = self._estimate_ps(tile, tiling.phases, min(programs, tiles), tiles)
                     if best is None or time_ps < best[0] * _WORTH:
-                        best = time_ps, Tiling(tile, self._grid, programs, self._phases[chunked], size_bytes)
-                        limit = max(4 * programs, 4 * self._device.pe_count)
+                        best = time_ps, tiling
+                        limit = max(4 * tiles, 4 * self._device.pe_count)
                     break
-        if best is None:
-            program = self._geometry.program
-            raise OutOfMemory(
-                f"kernel {program.name} needs {text.size(least_bytes)} of scratchpad for its smallest tiles, "
-                f"and a PE has {text.size(self._device.pe.scratchpad)}",
-                program.line(len(program.ops) - 1),
-            )
-        return best[1]
+        assert smallest is not None
+        return best[1] if best else smallest
 
-    def _programs(self, tile: Tile) -> int:
+    def peak(self, tile: Tile) -> tuple[int, ...]:
+        """An op for each slot that is live when the scratchpad is fullest. Alike slots are named by one op."""
+        sets = sorted(self._live[self._is_chunked(tile)])
+        return max(sets, key=lambda live: sum(self._geometry.slot_bytes(op, tile) for op in live), default=())
+
+    def _is_chunked(self, tile: Tile) -> bool:
+        return any(tile[axis] < self._extents[axis] for axis in self._inner)
+
+    def _tiles(self, tile: Tile) -> int:
         return math.prod(-(-self._geometry.extents[axis] // tile[axis]) for axis in self._grid)
 
     def _outer_tiles(self) -> Iterator[tuple[int, ...]]:
         """Every length for the two longest free axes, with the others cut from the outermost inwards."""
-        base = [1 if self._bound.get(axis, "").startswith("grid") else n for axis, n in enumerate(self._extents)]
-        free = [axis for axis in self._grid if axis not in self._bound]
+        base = [self._fixed.get(axis, n) for axis, n in enumerate(self._extents)]
+        free = [axis for axis in self._grid if axis not in self._fixed]
         longest = sorted(free, key=lambda axis: -self._extents[axis])[:2]
         for tile in self._shrinking(base, [axis for axis in free if axis not in longest]):
             for lengths in itertools.product(*(_lengths(self._extents[axis]) for axis in longest)):
@@ -91,8 +118,9 @@ class _Search:
                 yield tuple(chosen.get(axis, length) for axis, length in enumerate(tile))
 
     def _chunkings(self, outer: Tile) -> Iterator[tuple[int, ...]]:
-        for tile in self._shrinking(outer, [axis for axis in self._inner if axis not in self._bound]):
-            if not self._contracts or math.prod(tile[axis] for axis in self._inner) <= _DEPTH:
+        cuttable = [axis for axis in self._inner if axis not in self._fixed]
+        for tile in self._shrinking(outer, cuttable):
+            if not self._contracts or math.prod(tile[axis] for axis in cuttable) <= _DEPTH:
                 yield tile
 
     def _shrinking(self, start: Tile, axes: list[int]) -> Iterator[tuple[int, ...]]:
@@ -129,7 +157,7 @@ class _Search:
         sizes = {op: self._geometry.slot_bytes(op, tile) for op in set().union(*sets)}
         return max((sum([sizes[op] for op in live]) for live in sets), default=0)
 
-    def _estimate_ps(self, tile: Tile, phases: tuple[Phase, ...], programs: int) -> float:
+    def _estimate_ps(self, tile: Tile, phases: tuple[Phase, ...], programs: int, tiles: int) -> float:
         device = self._device
         active = max(1, min(programs, device.pe_count))
         shares = [device.pe.dma.bandwidth, device.hbm.bandwidth // active]
@@ -142,24 +170,25 @@ class _Search:
             moving_ps = transfer_ps(wire, max(1, min(shares))) + device.hbm.latency if wire else 0
             overlapped = max(moving_ps, compute_ps) * (chunks - 1) if phase.chunked else 0
             total += moving_ps + compute_ps + overlapped
-        return total * -(-programs // device.pe_count)
+        return total * -(-programs // device.pe_count) * -(-tiles // max(1, programs))
 
-    def _phase_cost(self, phase: Phase, tile: Tile) -> tuple[int, int]:
+    def _phase_cost(self, phase: Phase, tile: Tile) -> tuple[int, float]:
         """The bytes that one pass through a phase moves, and the time for which it computes."""
         geometry, costs = self._geometry, self._costs
-        wire = compute_ps = 0
-        maps: Counter[tuple[tuple[int, int], bool]] = Counter()
+        wire = compute_ps = 0.0
+        maps: defaultdict[tuple[tuple[int, int], bool], float] = defaultdict(float)
         for position, _ in phase.steps:
-            op = geometry.program.ops[position]
+            op, repeats = geometry.program.ops[position], geometry.repeats[position]
+            compute_ps += costs.dispatch_ps * repeats
             if op.kind in ("load", "store"):
                 size_bytes = geometry.elements(position, tile) * op.dtype.itemsize
-                wire += costs.wire_bytes(size_bytes, geometry.run_bytes(position, tile))
+                wire += costs.wire_bytes(size_bytes, geometry.run_bytes(position, tile)) * repeats
             elif op.kind == "contract":
-                compute_ps += costs.gemm_ps(*geometry.gemm_shape(position, tile), op.dtype.itemsize)
-            elif not geometry.immediate[position]:
-                maps[geometry.work(position, tile), op.kind == "map" and ELEMENTWISE[op.name].special] += 1
+                compute_ps += costs.gemm_ps(*geometry.gemm_shape(position, tile), op.dtype.itemsize) * repeats
+            elif not geometry.immediate[position] and not is_renaming(op):
+                maps[geometry.work(position, tile), op.kind == "map" and ELEMENTWISE[op.name].special] += repeats
         compute_ps += sum(costs.math_ps(*work, special) * count for (work, special), count in maps.items())
-        return wire, compute_ps + len(phase.steps) * costs.dispatch_ps
+        return round(wire), compute_ps
 
 
 def _lengths(extent: int) -> list[int]:

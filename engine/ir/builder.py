@@ -1,171 +1,244 @@
 """Writing a kernel program by hand, one thread's view at a time."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+import dataclasses
+import functools
+import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kprof.engine.core import ops, symbolic
-from kprof.engine.core.dtypes import BOOL, F64, I64, DType, as_dtype, promotable
-from kprof.engine.core.errors import ProgramError
-from kprof.engine.core.operators import Operators
+from kprof.engine.core.dtypes import BOOL, F64, I64, as_dtype
 from kprof.engine.core.site import Line, describe, user_line
-from kprof.engine.core.symbolic import Atom, Size
-from kprof.engine.ir.program import Axis, Bind, Index, Op, Param, Program
+from kprof.engine.core.symbolic import Atom
+from kprof.engine.ir import values
+from kprof.engine.ir.draft import Draft
+from kprof.engine.ir.program import DIMENSIONS, Axis, Bind, Index, Limits, Op, Param, Program
+from kprof.engine.ir.returns import without_early_returns
+from kprof.engine.ir.values import Value, Variable, as_count, as_index, as_size, as_value, emit, position
 from kprof.engine.ir.verifier import verify
-
-
-class Value(Operators):
-    """A typed value in a program being built. Python's operators add ops to the program.
-
-    Sums and multiples of axes and sizes stay an `Index`, so that accesses through them remain affine.
-    """
-
-    __slots__ = ("builder", "dtype", "held")
-
-    def __init__(self, builder: "Builder", dtype: DType, held: int | Index) -> None:
-        self.builder, self.dtype, self.held = builder, dtype, held
-
-    def __bool__(self) -> bool:
-        raise ProgramError("a value is only known when the kernel runs; use `with builder.guard(condition):`")
-
-    def astype(self, dtype: Any) -> "Value":
-        return self.builder._emit(Op("cast", as_dtype(dtype), (self.builder._position(self),)))
-
-    def _apply(self, op: str, *operands: Any) -> "Value":
-        return self.builder.apply(op, *operands)
-
-
-@dataclass(frozen=True)
-class BufferParam:
-    builder: "Builder"
-    position: int
-    dtype: DType
+from kprof.engine.ir.views import View, as_tuple
 
 
 class Builder:
     """Builds one `Program`. Parameters are declared in the order in which a launch passes them."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._params: list[Param] = []
-        self._axes: list[Axis] = []
-        self._schedule: list[Bind] = []
-        self._ops: list[Op] = []
-        self._lines: list[Line | None] = []
-        self._guard: Value | None = None
+    def __init__(self, name: str, limits: Limits | None = None) -> None:
+        self._draft = Draft(str(name), limits or Limits())
+        self._bound: dict[int, tuple[str, Line | None]] = {}
 
-    def buffer(self, name: str, dtype: Any, length: int | Value | None = None) -> BufferParam:
-        """A buffer parameter. With no length, it takes that of its argument."""
-        size = None if length is None else self._size(length)
-        self._params.append(Param(name, "buffer", as_dtype(dtype), size))
-        return BufferParam(self, len(self._params) - 1, as_dtype(dtype))
+    # Parameters
+
+    def buffer(self, name: str, dtype: Any, shape: Any = None) -> View:
+        """A buffer parameter, of a length or of a row-major shape. With neither, it takes that of its argument."""
+        draft = self._draft
+        length = None if shape is None else symbolic.product(as_size(draft, n) for n in as_tuple(shape))
+        draft.params.append(Param(str(name), "buffer", as_dtype(dtype), length))
+        flat = View(draft, len(draft.params) - 1, as_dtype(dtype), (None,))
+        return flat if shape is None else flat.view(shape)
 
     def scalar(self, name: str, dtype: Any) -> Value:
-        self._params.append(Param(name, "scalar", as_dtype(dtype)))
-        return self._emit(Op("scalar", as_dtype(dtype), param=len(self._params) - 1))
+        self._draft.params.append(Param(str(name), "scalar", as_dtype(dtype)))
+        return emit(self._draft, Op("scalar", as_dtype(dtype), param=len(self._draft.params) - 1))
 
     def size(self, name: str) -> Value:
         """An integer parameter that may also be an extent or a length."""
-        self._params.append(Param(name, "size", I64))
-        return Value(self, I64, Index(symbolic.of_atom(Atom(name, 0, 2**63 - 1))))
+        self._draft.params.append(Param(str(name), "size", I64))
+        return Value(self._draft, I64, None, Index(symbolic.of_atom(Atom(str(name), 0, 2**63 - 1))))
+
+    # Axes
 
     def axis(self, name: str, extent: int | Value, on: str | None = None) -> Value:
         """A position from 0 to `extent`, bound to a dimension such as `grid.x` or left to the compiler."""
-        return self._axis(Axis(name, self._size(extent)), on)
+        return self._axis(Axis(str(name), as_size(self._draft, extent)), on)
+
+    def bind(self, axis: Value, on: str) -> None:
+        """Lay an axis along `grid.x`, `.y` or `.z`, or `thread.x`, `.y` or `.z`."""
+        at = self._axis_number(axis)
+        name = self._draft.axes[at].name
+        if on not in DIMENSIONS:
+            raise self._draft.error(f"{on!r} is not one of {', '.join(DIMENSIONS)}")
+        for other, (dimension, line) in self._bound.items():
+            if other == at or dimension == on:
+                what = f"axis {name}" if other == at else on
+                raise self._draft.error(f"bind({name}, {on}): {what} is bound twice, first at {describe(line)}")
+        self._bound[at] = on, user_line()
 
     def global_id(self, covering: int | Value, threads: int, dimension: str = "x") -> Value:
         """The thread's place in a grid of programs of `threads` threads, at least `covering` in all."""
-        program = self._axis(Axis(f"program_{dimension}", self._size(covering), threads), f"grid.{dimension}")
-        return program * threads + self.axis(f"thread_{dimension}", threads, f"thread.{dimension}")
+        draft, threads = self._draft, as_count(self._draft, threads, "threads")
+        programs = Axis(draft.unused_name(f"program_{dimension}"), as_size(draft, covering), threads)
+        first = self._axis(programs, f"grid.{dimension}") * threads
+        return first + self.axis(draft.unused_name(f"thread_{dimension}"), threads, f"thread.{dimension}")
 
     @contextlib.contextmanager
-    def guard(self, condition: Value) -> Iterator[None]:
-        """Loads and stores inside happen only where the condition holds. A load gives 0 elsewhere."""
-        outer = self._guard
-        self._guard = condition if outer is None else outer & condition
-        try:
-            yield
-        finally:
-            self._guard = outer
+    def domain(self, *extents: int | Value, threads: int | Sequence[int] | None = None) -> Iterator[tuple[Value, ...]]:
+        """Gives `(x,)`, `(x, y)` or `(x, y, z)`, and runs the block once for each point.
 
-    def load(self, buffer: BufferParam, index: int | Value) -> Value:
-        return self._access("load", buffer, index, ())
+        With `threads`, they are global ids under a guard that keeps them inside. Without, the compiler tiles them.
+        """
+        counts = (1,) * len(extents) if threads is None else as_tuple(threads)
+        if not 1 <= len(extents) <= 3 or len(counts) != len(extents):
+            raise self._draft.error("a domain has 1 to 3 extents, and a number of threads for each or for none")
+        point = [
+            self.axis(self._draft.unused_name(name), n) if threads is None else self.global_id(n, count, name)
+            for name, n, count in reversed(list(zip("xyz", extents, counts, strict=False)))
+        ][::-1]
+        inside = [] if threads is None else [at < n for at, n in zip(point, extents, strict=True)]
+        with self.guard(functools.reduce(operator.and_, inside)) if inside else contextlib.nullcontext():
+            yield tuple(point)
 
-    def store(self, buffer: BufferParam, index: int | Value, value: Value | float) -> None:
-        self._access("store", buffer, index, (self._position(value, buffer.dtype),))
+    # Values
+
+    def const(self, number: float, dtype: Any) -> Value:
+        return values.constant(self._draft, number, as_dtype(dtype))
 
     def apply(self, op: str, *operands: Value | float) -> Value:
         """An elementwise op by name, such as `exp` or `where`. Only Python numbers are cast for you."""
-        if op not in ops.ELEMENTWISE:
-            raise ProgramError(f"{op!r} is not an op; there are {', '.join(ops.ELEMENTWISE)}")
-        index = self._affine(op, operands)
-        if index is not None:
-            return Value(self, I64, index)
-        *types, result = ops.signature(op, *(v.dtype if isinstance(v, Value) else promotable(v) for v in operands))
-        args = tuple(self._position(operand, dtype) for operand, dtype in zip(operands, types, strict=True))
-        return self._emit(Op("map", result, args, name=op))
+        return values.apply(self._draft, op, *operands)
+
+    def lanes(self, count: int) -> Value:
+        """The vector 0, 1, 2... Added to an index, it makes a vector of indexes."""
+        return values.lane_numbers(self._draft, as_count(self._draft, count, "lanes"))
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        """A vector with `value` in every lane."""
+        value = self._typed(value)
+        lanes = values.width(self._draft, value.lanes, as_count(self._draft, lanes, "lanes"))
+        return Value(self._draft, value.dtype, value._held, value._index, lanes)
+
+    def vector(self, *elements: Value | float) -> Value:
+        """A vector of scalars. Numbers take the type of the first value among them."""
+        typed = [each for each in elements if isinstance(each, Value)]
+        if not typed or any(each.lanes > 1 for each in typed):
+            raise self._draft.error("vector() takes scalars, and at least one must be a value; see `const`")
+        found, *rest = (as_value(self._draft, each, typed[0].dtype) for each in elements)
+        for lane, each in enumerate(rest, 1):
+            found = self.apply("where", self.lanes(len(elements)) == lane, each, found)
+        return found
+
+    def wrap(self, index: Value, extent: int | Value) -> Value:
+        """An index as a tensor takes it: negative from the end, and out of bounds if it is not within `extent`."""
+        given, index_of = self._where_active(self._typed(index)), Index(as_size(self._draft, extent))
+        return emit(self._draft, Op("wrap", I64, (position(given),), index=index_of), given.lanes)
+
+    def reduce(self, op: str, value: Value, over: Value | Sequence[Value]) -> Value:
+        """The `sum`, `prod`, `max` or `min` over all the positions of some axes, whatever guards are open."""
+        if op not in ops.REDUCTIONS:
+            raise self._draft.error(f"{op!r} is not a reduction; there are {', '.join(ops.REDUCTIONS)}")
+        return self._over("reduce", op, over, value)
+
+    def contract(self, a: Value, b: Value, over: Value | Sequence[Value]) -> Value:
+        """The sum of `a * b` over some axes, on the GEMM engine."""
+        return self._over("contract", "", over, a, b)
+
+    # Memory
+
+    def load(self, buffer: View, index: Any, lanes: int = 1) -> Value:
+        """`buffer[index]`, or a vector of `lanes` neighbours from there."""
+        return self._own(buffer)._load(index, lanes)
+
+    def store(self, buffer: View, index: Any, value: Value | float) -> None:
+        """`buffer[index] = value`. A vector goes to neighbours, unless the index is a vector too."""
+        self._own(buffer)[index] = value
+
+    def variable(self, start: Value | float, dtype: Any = None) -> Variable:
+        """A place whose `.value` can be assigned, in loops and under guards. A Python number needs a `dtype`."""
+        if dtype is None:
+            return Variable(self._typed(start))
+        return Variable(as_value(self._draft, start, as_dtype(dtype)).astype(dtype))
+
+    # Control
+
+    @contextlib.contextmanager
+    def guard(self, condition: Value | bool) -> Iterator[None]:
+        """Loads, stores, assignments and returns inside happen only where it holds. A load gives 0 elsewhere."""
+        draft = self._draft
+        outer, holds = (draft.guard, draft.guard_lanes), as_value(draft, condition, BOOL)
+        if holds.dtype is not BOOL:
+            raise draft.error(f"a guard must be a bool, not {holds.dtype}")
+        if draft.guard is not None:
+            holds = Value(draft, BOOL, draft.guard, lanes=draft.guard_lanes) & holds
+        draft.guard, draft.guard_lanes = position(holds), holds.lanes
+        try:
+            yield
+        finally:
+            draft.guard, draft.guard_lanes = outer
+
+    @contextlib.contextmanager
+    def loop(self, count: int | Value, name: str = "trip", *, estimate: int | None = None) -> Iterator[Value]:
+        """Run the block `count` times in order, and give its counter. Each thread may have its own count.
+
+        Simulated time never depends on data, so a count that comes from memory needs an `estimate` to be costed at.
+        """
+        draft, trips = self._draft, as_index(self._draft, count)
+        if trips.lanes > 1:
+            raise draft.error("a loop's count cannot be a vector")
+        at, so_far = position(trips), draft.program()
+        differs = so_far.spans[at] or any(so_far.ops[each].kind in ("load", "read") for each in so_far.cone(at))
+        if so_far.from_memory[at] and draft.guard_lanes == 1:
+            at = position(self._where_active(trips))  # what a guard rules out may be no count at all
+        counter = draft.axis(Axis(draft.unused_name(str(name)), 1, kind="loop"))
+        costed = Index(0 if estimate is None else as_count(draft, estimate, "estimate"), counter.terms)
+        running = emit(draft, Op("loop", BOOL, (at,), index=costed))
+        try:
+            with self.guard(running) if differs else contextlib.nullcontext():
+                yield Value(draft, I64, None, counter)
+        finally:
+            draft.emit(Op("end", BOOL, (position(running),)))
+
+    def return_(self) -> None:
+        """End the thread here, where the open guards hold."""
+        draft = self._draft
+        if draft.guard_lanes > 1:
+            raise draft.error("a thread cannot return under a vector's guard")
+        always = draft.guard is None and draft.depth
+        draft.emit(Op("return", BOOL, guard=position(self.const(True, BOOL)) if always else draft.guard))
 
     def finish(self) -> Program:
-        """End the program with a return, and verify it."""
-        body = (*self._ops, Op("return", BOOL))
-        lines = (*self._lines, user_line())
-        program = Program(tuple(self._params), tuple(self._axes), body, tuple(self._schedule), self._name, lines)
+        """End the program with a return, if it has none yet, and verify it. The builder can go on."""
+        draft, last = self._draft, Op("return", BOOL)
+        if draft.depth or draft.guard is not None:
+            raise draft.error("finish() is inside a loop or a guard")
+        program = draft.program()
+        if program.ops[-1:] != (last,):
+            program = dataclasses.replace(program, ops=(*program.ops, last), lines=(*program.lines, user_line()))
+        schedule = tuple(Bind(axis, on) for axis, (on, _) in sorted(self._bound.items()))
+        program = without_early_returns(dataclasses.replace(program, schedule=schedule))
         verify(program)
         return program
 
     def _axis(self, axis: Axis, on: str | None) -> Value:
+        value = Value(self._draft, I64, None, self._draft.axis(axis))
         if on is not None:
-            self._schedule.append(Bind(len(self._axes), on))
-        self._axes.append(axis)
-        return Value(self, I64, Index(0, ((len(self._axes) - 1, 1),)))
+            self.bind(value, on)
+        return value
 
-    def _access(self, kind: str, buffer: BufferParam, index: int | Value, args: tuple[int, ...]) -> Value:
-        self._check_own(buffer)
-        affine, shift = self._as_index(index), None
-        if affine is None:
-            integer = isinstance(index, Value) and index.dtype.kind in "iu" and index.dtype is not I64
-            shift = self._position(index.astype(I64) if integer else index)  # type: ignore[union-attr]
-        guard = None if self._guard is None else self._position(self._guard)
-        op = Op(kind, buffer.dtype, args, param=buffer.position, index=affine or Index(), shift=shift, guard=guard)
-        return self._emit(op)
+    def _axis_number(self, given: Value) -> int:
+        value = as_index(self._draft, given)
+        match value._index, value._held:
+            case Index(0, ((axis, 1),)), None if self._draft.axes[axis].kind == "plain":
+                return axis
+        raise self._draft.error("expected an axis, as `builder.axis` gives it")
 
-    def _affine(self, op: str, operands: tuple[Value | float, ...]) -> Index | None:
-        if op not in ("add", "sub", "mul"):
-            return None
-        a, b = map(self._as_index, operands)
-        if a is None or b is None or (op == "mul" and a.terms and b.terms):
-            return None
-        if op == "mul":
-            return Index().plus(a, b.offset) if a.terms else Index().plus(b, a.offset)
-        return a.plus(b, 1 if op == "add" else -1)
+    def _over(self, kind: str, name: str, over: Value | Sequence[Value], *operands: Value) -> Value:
+        given = [self._typed(each) for each in operands]
+        axes = tuple(sorted({self._axis_number(axis) for axis in as_tuple(over)}))
+        op = Op(kind, given[0].dtype, tuple(map(position, given)), name=name, axes=axes)
+        return emit(self._draft, op, values.width(self._draft, *(each.lanes for each in given)))
 
-    def _as_index(self, value: Value | float) -> Index | None:
-        if isinstance(value, Value):
-            self._check_own(value)
-            return value.held if isinstance(value.held, Index) else None
-        return Index(value) if isinstance(value, int) else None
+    def _where_active(self, value: Value) -> Value:
+        draft = self._draft
+        if draft.guard is None:
+            return value
+        return self.apply("where", Value(draft, BOOL, draft.guard, lanes=draft.guard_lanes), value, 0)
 
-    def _size(self, value: int | Value) -> Size:
-        index = self._as_index(value)
-        if index is None or index.terms:
-            raise ProgramError(f"at {describe(user_line())}: an extent is made of integers and size parameters")
-        return index.offset
+    def _typed(self, given: Value | float) -> Value:
+        if isinstance(given, int | float):
+            raise self._draft.error(f"{given!r} has no type; use `builder.const({given!r}, dtype)`")
+        return as_value(self._draft, given, F64)
 
-    def _position(self, value: Value | float, dtype: DType = F64) -> int:
-        """The op that holds a value. A Python number becomes a constant of `dtype`."""
-        if not isinstance(value, Value):
-            value = self._emit(Op("const", dtype, data=ops.constant(value, dtype).tobytes()))
-        self._check_own(value)
-        if isinstance(value.held, Index):
-            return self._position(self._emit(Op("index", I64, index=value.held)))
-        return value.held
-
-    def _check_own(self, item: Value | BufferParam) -> None:
-        if item.builder is not self:
-            raise ProgramError(f"at {describe(user_line())}: this value belongs to another builder")
-
-    def _emit(self, op: Op) -> Value:
-        self._ops.append(op)
-        self._lines.append(user_line())
-        return Value(self, op.dtype, len(self._ops) - 1)
+    def _own(self, buffer: View) -> View:
+        if not isinstance(buffer, View) or buffer._draft is not self._draft:
+            raise self._draft.error("expected a buffer of this builder, or a view of one")
+        return buffer

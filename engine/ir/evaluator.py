@@ -16,6 +16,7 @@ from kprof.engine.core.dtypes import Array, DType, accumulator
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import describe
 from kprof.engine.ir.program import Index, Op, Program
+from kprof.trace import text
 
 Box = Sequence[range]  # the part of each axis to evaluate
 Values = dict[int, Array]
@@ -92,7 +93,7 @@ class Evaluator:
             self._window(position, values, box)[...] = value
             return
         positions, active = self._lanes(position, values, box)
-        positions, active, value = np.broadcast_arrays(positions, active, value)
+        positions, active, value = _broadcast(positions, active, value)
         buffer[positions[active]] = value[active]
 
     def _load(self, position: int, values: Values, box: Box) -> Array:
@@ -103,7 +104,7 @@ class Evaluator:
         positions, active = self._lanes(position, values, box)
         if op.guard is None:
             return np.asarray(buffer[positions])
-        positions, active = np.broadcast_arrays(positions, active)
+        positions, active = _broadcast(positions, active)
         loaded = np.zeros(positions.shape, op.dtype.dtype)
         loaded[active] = buffer[positions[active]]
         return loaded
@@ -162,7 +163,7 @@ class Evaluator:
 
     def _fault(self, position: int, problem: str) -> OutOfBounds:
         line = self._program.line(position)
-        return OutOfBounds(f"{problem}, at {describe(line)}", line)
+        return OutOfBounds(text.printable(f"{problem}, at {describe(line)}"), line)
 
 
 def sizes_of(program: Program, args: Sequence[Any]) -> Mapping[str, int]:
@@ -178,6 +179,12 @@ def identity(reduction: str, dtype: DType) -> bool | int | float:
         return reduction == "min"
     low, high = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype.dtype).min, np.iinfo(dtype.dtype).max)
     return low if reduction == "max" else high
+
+
+def _broadcast(*arrays: Array) -> list[Array]:
+    """`np.broadcast_arrays`, which stops at 32 dimensions."""
+    shape = [min(lengths) and max(lengths) for lengths in zip(*(each.shape for each in arrays), strict=True)]
+    return [np.broadcast_to(each, shape) for each in arrays]
 
 
 def _is_dense(op: Op, values: Values) -> bool:

@@ -10,6 +10,7 @@ from kprof.engine.core import ops, symbolic
 from kprof.engine.ir.evaluator import sizes_of
 from kprof.engine.ir.machine import Machine
 from kprof.engine.ir.program import Param, Program
+from kprof.engine.ir.schedules import ShapeLike, with_launch
 from kprof.engine.ir.scratch import SHARED, Allocator, Pool
 from kprof.engine.ir.verifier import diagnostic, verify
 
@@ -57,9 +58,9 @@ class Executor:
         return self._machine.begin(args)
 
 
-def run(program: Program, *args: Any) -> None:
+def run(program: Program, *args: Any, grid: ShapeLike | None = None, threads: ShapeLike | None = None) -> None:
     """Run a program on the host. Buffers are contiguous NumPy arrays, and are written in place."""
-    Executor(program).run(*args)
+    Executor(with_launch(program, grid, threads)).run(*args)
 
 
 def begin(program: Program, args: Sequence[Any]) -> Callable[[], None]:

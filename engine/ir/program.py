@@ -19,12 +19,14 @@ from typing import Any, Literal, NamedTuple
 
 from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import DType
+from kprof.engine.core.errors import ProgramError
 from kprof.engine.core.site import Line
 from kprof.engine.core.symbolic import Size, Sym
 
 DIMENSIONS = ("grid.x", "grid.y", "grid.z", "thread.x", "thread.y", "thread.z")
 EFFECTS = frozenset(("store", "assign", "end", "return"))  # the kinds of op that give no value
 GUARDED = frozenset(("load", "store", "assign"))  # those that may have a guard
+_MOST_AXES = 60  # each is a dimension of the oracle's arrays, and NumPy has 64
 
 
 class Param(NamedTuple):
@@ -141,10 +143,17 @@ class Limits:
 
     ops: int = 65536
     params: int = 256
-    axes: int = 32
+    axes: int = _MOST_AXES
     loop_depth: int = 16
     threads: int = 65536
     lanes: int = 64
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if not isinstance(limit, int) or limit < 0:
+                raise ProgramError(f"the limit on {name} must be a count, not {limit!r}")
+        if self.axes > _MOST_AXES:
+            raise ProgramError(f"the limit on axes can be at most {_MOST_AXES}, not {self.axes}")
 
 
 class Fingerprints(NamedTuple):
