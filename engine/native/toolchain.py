@@ -27,8 +27,8 @@ _FLAGS = (
     *("-fno-fast-math", "-ffp-contract=off"),  # each float op rounds once, as NumPy's do
     *("-fno-math-errno", "-fno-trapping-math"),  # nobody reads errno or the exception flags
 )
-#: The ways to ask for this CPU's instructions. The first that the compiler accepts is used.
-_TUNINGS = (("-march=native",), ("-mcpu=native",), ())
+#: The ways to ask for this CPU's instructions and for `#pragma omp simd`. The first that the compiler accepts is used.
+_TUNINGS = (("-fopenmp-simd", "-march=native"), ("-fopenmp-simd", "-mcpu=native"), ("-fopenmp-simd",), ())
 _CPU_FIELDS = ("model name", "flags", "Features", "CPU implementer", "CPU part")
 _ERROR_LINES = 6
 

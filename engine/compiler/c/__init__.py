@@ -1,0 +1,1 @@
+"""Kernel programs as C, for the `cpu` device."""
