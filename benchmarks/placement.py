@@ -21,7 +21,7 @@ from kprof.engine.planner.greedy import largest_first
 from kprof.engine.planner.plan import Request, Use, plan
 
 ALIGNMENT = 256
-REPEATS = 3
+SMALL, LARGE = 10_000, 100_000
 
 # The first and the last step of buffer `at` of `count`.
 SHAPES: dict[str, Callable[[random.Random, int, int], tuple[int, int]]] = {
@@ -82,7 +82,7 @@ def hard_problems(folder: Path, seconds: float) -> None:
 
 
 def timed_plan(shape: str, count: int) -> tuple[float, float]:
-    """The least CPU time of a whole plan, and its size over the lower bound."""
+    """The mean CPU time of a whole plan, and its size over the lower bound."""
     rng = random.Random(count)
     lives = [SHAPES[shape](rng, at, count) for at in range(count)]
     sizes = [ALIGNMENT * int(2 ** rng.uniform(0, 12)) for _ in lives]
@@ -92,21 +92,21 @@ def timed_plan(shape: str, count: int) -> tuple[float, float]:
             used[step].append(buffer)
     requests = [Request(size) for size in sizes]
     steps = [Use(f"compute{at % 2}", tuple(buffers)) for at, buffers in enumerate(used)]
-    samples = []
-    for _ in range(REPEATS):
-        start = time.process_time()
+    repeats = 2 * LARGE // count  # both sizes are timed for about as long, so that noise favours neither
+    start = time.process_time()
+    for _ in range(repeats):
         planned = plan(requests, steps, ALIGNMENT)
-        samples.append(time.process_time() - start)
+    seconds = (time.process_time() - start) / repeats
     blocks = [Block(first, last + 1, size) for (first, last), size in zip(lives, sizes, strict=True)]
     size = verified_size(blocks, [planned.placements[buffer].offset for buffer in range(count)])
-    return min(samples), size / planned.arenas["compute"].lower_bound_bytes
+    return seconds, size / planned.arenas["compute"].lower_bound_bytes
 
 
 def scaling() -> None:
     print("The default planner: CPU seconds, and size over the lower bound")
-    print(f"{'lifetimes':<16}{'10,000':>16}{'100,000':>16}{'time ratio':>12}")
+    print(f"{'lifetimes':<16}{SMALL:>16,}{LARGE:>16,}{'time ratio':>12}")
     for shape in SHAPES:
-        small, large = timed_plan(shape, 10_000), timed_plan(shape, 100_000)
+        small, large = timed_plan(shape, SMALL), timed_plan(shape, LARGE)
         cells = "".join(f"{seconds:>7.2f} s {excess:>6.3f}" for seconds, excess in (small, large))
         print(f"{shape:<16}{cells}{large[0] / small[0]:>12.1f}")
 

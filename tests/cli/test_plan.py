@@ -39,9 +39,10 @@ def checked_size():
     return max(size + at for _, _, size, at in rows)
 
 
-def tangle(count, longest):
+def tangle():
+    """A problem on which the quick placements miss the lower bound."""
     rng = random.Random(1)
-    return HEADER + "".join(f"{at},{at},{at + rng.randint(1, longest)},{rng.randint(1, 999)}\n" for at in range(count))
+    return HEADER + "".join(f"{at},{at},{at + rng.randint(1, 12)},{rng.randint(400, 999)}\n" for at in range(99))
 
 
 def test_it_adds_offsets_and_prints_the_size_beside_the_bound_and_no_reuse(cli):
@@ -53,12 +54,12 @@ def test_it_adds_offsets_and_prints_the_size_beside_the_bound_and_no_reuse(cli):
 
 
 def test_the_search_tightens_and_without_seconds_repeats_itself():
-    plan(tangle(150, 12), "--seconds", "0")
+    plan(tangle(), "--seconds", "0")
     quick = checked_size()
-    result, first = plan(tangle(150, 12)), OUT.read_bytes()
+    result, first = plan(tangle()), OUT.read_bytes()
     assert checked_size() < quick
     assert f"{checked_size():,} bytes" in result.output.splitlines()[0]
-    plan(tangle(150, 12))
+    plan(tangle())
     assert OUT.read_bytes() == first
 
 
@@ -67,7 +68,7 @@ def test_an_interrupted_search_writes_the_best_so_far(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(placement, "steps", lambda _: interrupt)
-    result = plan(tangle(150, 12))
+    result = plan(tangle())
     assert (result.exit_code, "interrupted" in result.output) == (0, True)
     assert f"{checked_size():,} bytes" in result.output.splitlines()[0]
 
