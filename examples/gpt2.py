@@ -1,12 +1,15 @@
-"""GPT-2 on `kprof.Tensor`, with its pretrained weights. It prints the next words of a prompt.
+"""GPT-2 on `kprof.Tensor`, with its pretrained weights. It continues a prompt, with a key-value cache and a jit.
 
 pip install '.[examples]'
 kprof run examples/gpt2.py -- "Alan Turing theorized that computers would"
 """
 
 import argparse
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +24,7 @@ except ImportError as error:
     raise SystemExit(f"gpt2.py needs {error.name}: in kprof's folder, run pip install '.[examples]'") from None
 
 MODEL = "openai-community/gpt2"
+Position = Any  # an integer, or a bound kprof.Variable
 
 
 def fetch(model: str, name: str) -> str:
@@ -47,29 +51,55 @@ class GPT2:
                 if not name.endswith((".attn.bias", ".attn.masked_bias", "lm_head.weight")):
                     self.weights[name] = Tensor(file.get_tensor(key), name=name)
 
-    def __call__(self, tokens: list[int], last_only: bool = False) -> Tensor:
-        """The logits after each token, or after the last."""
+    def __call__(self, tokens: list[int]) -> Tensor:
+        """The logits after each token."""
+        return self.head(self.blocks(Tensor(tokens, name="tokens")))
+
+    def generate(self, prompt: list[int], count: int) -> Iterator[Tensor]:
+        """The likeliest next token, again and again. After the prompt, each is one replay of a jitted step."""
+        length, width = len(prompt) + count - 1, self.weights["wte.weight"].shape[1]
+        shape = (2, self.heads, length, width // self.heads)  # keys, then values
+        caches = [Tensor.empty(shape, name=f"h.{layer}.cache") for layer in range(self.layers)]
+        position = kprof.Variable("position", 1, self.context - 1)
+
+        def step(tokens: Tensor, start: Position) -> Tensor:
+            return self.head(self.blocks(tokens, start, caches)[-1:]).argmax(axis=-1)
+
+        with kprof.region("prompt"):
+            token = step(Tensor(prompt, name="tokens"), 0).realize()
+        yield token
+        decode = kprof.jit(step)
+        for start in range(len(prompt), length):
+            with kprof.region("decode"):
+                token = decode(token, position.bind(start))
+            yield token
+
+    def blocks(self, tokens: Tensor, start: Position = 0, caches: list[Tensor] | None = None) -> Tensor:
+        """`caches` hold the keys and values of the `start` tokens before these, and get theirs."""
+        end = start + len(tokens)
         with kprof.region("embed"):
-            ids = Tensor(tokens, name="tokens")
-            x = self.weights["wte.weight"][ids] + self.weights["wpe.weight"][: len(tokens)]
-            positions = Tensor.arange(len(tokens))
-            visible = positions[:, None] >= positions
+            x = self.weights["wte.weight"][tokens] + self.weights["wpe.weight"][start:end]
+            visible = Tensor.arange(start, end)[:, None] >= Tensor.arange(end)
         for layer in range(self.layers):
             with kprof.region(f"h.{layer}"):
                 with kprof.region("attn"):
-                    x = x + self.attention(x, visible, f"h.{layer}.")
+                    x = x + self.attention(x, visible, f"h.{layer}.", caches[layer][:, :, :end] if caches else None)
                 with kprof.region("mlp"):
                     x = x + self.mlp(x, f"h.{layer}.")
-        with kprof.region("head"):
-            x = x[-1:] if last_only else x
-            normed = x.layer_norm(*self.pair("ln_f"), eps=self.eps)
-            return normed @ self.weights["wte.weight"].T
+        return x
 
-    def attention(self, x: Tensor, visible: Tensor, prefix: str) -> Tensor:
+    def head(self, x: Tensor) -> Tensor:
+        with kprof.region("head"):
+            return x.layer_norm(*self.pair("ln_f"), eps=self.eps) @ self.weights["wte.weight"].T
+
+    def attention(self, x: Tensor, visible: Tensor, prefix: str, cache: Tensor | None) -> Tensor:
         (w_qkv, b_qkv), (w_out, b_out) = self.pair(prefix + "attn.c_attn"), self.pair(prefix + "attn.c_proj")
         normed = x.layer_norm(*self.pair(prefix + "ln_1"), eps=self.eps)
-        qkv = normed @ w_qkv + b_qkv
-        q, k, v = qkv.reshape(len(x), 3, self.heads, -1).transpose(1, 2, 0, 3)
+        qkv = (normed @ w_qkv + b_qkv).reshape(len(x), 3, self.heads, -1).transpose(1, 2, 0, 3)
+        q, k, v = qkv
+        if cache is not None:
+            cache[:, :, -len(x) :] = qkv[1:]
+            k, v = cache
         scores = q @ k.mT * q.shape[-1] ** -0.5
         weights = visible.where(scores, -np.inf).softmax()
         mixed = (weights @ v).transpose(1, 0, 2).reshape(x.shape)
@@ -92,6 +122,8 @@ def main() -> None:
     parser.add_argument("--model", default=MODEL, help="a name on the Hugging Face Hub, or a folder")
     options = parser.parse_args()
 
+    if options.tokens < 1:
+        parser.error("--tokens must be at least 1")
     tokenizer = Tokenizer.from_file(fetch(options.model, "tokenizer.json"))
     if hasattr(tokenizer, "compile"):  # from tokenizers 1.0 on, the file is only a description
         tokenizer = tokenizer.compile()
@@ -99,12 +131,9 @@ def main() -> None:
     tokens = tokenizer.encode(options.prompt).ids
     if not 0 < len(tokens) <= model.context - options.tokens + 1:
         parser.error(f"the prompt has {len(tokens)} tokens; with the new ones there must be 1 to {model.context}")
-    for _ in range(options.tokens):
-        best = model(tokens, last_only=True).argmax().realize()
-        try:
+    for best in model.generate(list(tokens), options.tokens):
+        with contextlib.suppress(kprof.NoValuesError):  # with --no-values there are no words, and the same kernels
             tokens.append(best.item())
-        except kprof.NoValuesError:
-            tokens.append(0)  # with --no-values any token takes the same time
     print(tokenizer.decode(tokens))
 
 

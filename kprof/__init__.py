@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from kprof import ir
+    from kprof import host, ir
     from kprof.engine.core.errors import Deadlock, KprofError, NoValuesError, OutOfBounds, OutOfMemory
     from kprof.engine.core.site import region
     from kprof.engine.core.symbolic import Variable
+    from kprof.engine.tensor.jit import jit
     from kprof.engine.tensor.kernel import kernel, kernels
     from kprof.engine.tensor.queues import Queue, Signal, synchronize
     from kprof.engine.tensor.tensor import Tensor
@@ -31,7 +32,9 @@ __all__ = [
     "TraceError",
     "Variable",
     "capture",
+    "host",
     "ir",
+    "jit",
     "kernel",
     "kernels",
     "open",
@@ -44,6 +47,7 @@ _MODULES = {
     "engine.core.errors": ("Deadlock", "KprofError", "NoValuesError", "OutOfBounds", "OutOfMemory"),
     "engine.core.site": ("region",),
     "engine.core.symbolic": ("Variable",),
+    "engine.tensor.jit": ("jit",),
     "engine.tensor.kernel": ("kernel", "kernels"),
     "engine.tensor.queues": ("Queue", "Signal", "synchronize"),
     "engine.tensor.tensor": ("Tensor",),
@@ -54,8 +58,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ir":
-        return importlib.import_module("kprof.ir")
+    if name in ("host", "ir"):
+        return importlib.import_module(f"kprof.{name}")
     for module, names in _MODULES.items():
         if name in names:
             found = getattr(importlib.import_module(f"kprof.{module}"), "open_trace" if name == "open" else name)

@@ -9,6 +9,13 @@ import pytest
 import kprof
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_kernel_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KPROF_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def capture(tmp_path):
     """`kprof.capture` to a new file, with keywords for its options and a dict for the device's fields."""

@@ -45,12 +45,14 @@ def report_json(trace: Trace) -> Json:
         "peak_bytes": trace.peak_bytes,
         "peak_reserved_bytes": totals.peak_reserved_bytes(trace),
         "compiles": trace.scalar("SELECT count(*) FROM compiled"),
-        "link_bytes": sum(launch.link_bytes for launch in kernels) + sum(copy.link_bytes for copy in copies),
+        "replays": trace.scalar("SELECT count(*) FROM schedules WHERE replay"),
+        "link_bytes": totals.link_bytes(trace),
         "kernels": [kernel_json(trace, launch) for launch in kernels],
         "copies": [_copy_json(trace, copy) for copy in copies],
         "arenas": [_arena_json(arena) for arena in planned_arenas(trace)],
         "host_fallbacks": [{"op": op, "count": count} for op, count in trace.host_fallbacks.items()],
         "overrides": trace.overrides,
+        "notes": trace.notes,
         "findings": [_finding_json(trace, finding) for finding in trace.findings],
     }
 
@@ -77,7 +79,7 @@ def kernel_json(trace: Trace, launch: schema.Launch) -> Json:
 
 
 def planned_arenas(trace: Trace) -> list[schema.Arena]:
-    return trace.rows(schema.Arena, "WHERE kind != 'memory' ORDER BY id")
+    return trace.rows(schema.Arena, "WHERE kind IN ('compute', 'copy') ORDER BY id")
 
 
 @dataclass

@@ -13,6 +13,7 @@ import numpy as np
 
 from kprof.trace import schema, spans, totals
 from kprof.trace.errors import TraceError
+from kprof.trace.migration import present_as_current
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
@@ -87,6 +88,11 @@ class Trace:
     def host_fallbacks(self) -> dict[str, int]:
         """How often each op was computed on the host. Those take no simulated time."""
         return dict(self._meta.get("host_fallbacks", {}))
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of its figures has to know."""
+        return list(map(str, self._meta.get("notes", ())))
 
     @property
     def topology(self) -> tuple[int, int, int]:
@@ -266,11 +272,13 @@ def _connect(path: Path) -> sqlite3.Connection:
     except sqlite3.Error as error:
         raise TraceError(f"cannot open {path}: {error}") from None
     try:
-        db.execute("PRAGMA query_only = ON")
         db.execute("PRAGMA trusted_schema = OFF")
         (application,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
         (page_bytes,) = db.execute("PRAGMA page_size").fetchone()
+        if application == schema.APPLICATION_ID and version < schema.FORMAT_VERSION:
+            present_as_current(db)
+        db.execute("PRAGMA query_only = ON")
     except sqlite3.Error as error:
         problem = f"is not a kprof trace, or is damaged ({error})"
     else:

@@ -2,12 +2,14 @@
 
 Times are integer picoseconds from the start of the run. An interval holds its start and not its end, and
 an end of `None` means that it had not ended when the trace was written. Ids count from 1.
+
+A new format may add tables, and columns that have a default. The reader supplies those to an older file.
 """
 
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 APPLICATION_ID = 0x6B707266  # "kprf"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Meta(NamedTuple):
@@ -84,6 +86,39 @@ class Command(NamedTuple):
     value: int | None
     released_by: int | None  # the signal change that ended a wait which had to block
     source_id: int | None
+    schedule_id: int | None = None
+    result: str = ""  # what a host function returned
+
+
+class Schedule(NamedTuple):
+    """One run of a linked schedule, from its fence to the end of its last command."""
+
+    id: int
+    name: str  # of the jitted function; empty for a one-shot schedule
+    replay: int  # its number among the runs of its link; 0 for a one-shot schedule
+    variables: str  # a JSON object
+    slots: int  # its argument slots
+    ring_offset: int | None  # where they lie in the ring; None if the link owns them
+    signals: str  # a JSON list of the names of those that its fence re-armed
+    announced: str  # a JSON object: the value of each timeline once this run is done
+    fence: str  # how that host function ran: compiled, interpreted
+    source_id: int | None
+    start_ps: int
+    end_ps: int | None
+
+
+class Message(NamedTuple):
+    """A map or an unmap on its way to the MMUs of one chip."""
+
+    id: int
+    kind: str  # map, unmap
+    name: str
+    chip: int
+    entries: int  # for each MMU
+    address: int
+    size_bytes: int
+    start_ps: int
+    end_ps: int
 
 
 class HostSpan(NamedTuple):
@@ -105,6 +140,7 @@ class Compiled(NamedTuple):
     stamp: str
     name: str
     ir: str
+    c: str = ""  # on the cpu device
 
 
 class Launch(NamedTuple):
@@ -165,6 +201,7 @@ class Copy(NamedTuple):
     start_ps: int
     end_ps: int | None
     setup: int  # a tensor's first upload
+    flows: str = "[]"  # JSON: a source cube, a target cube and bytes, for what passes from one cube to another
 
 
 class Arena(NamedTuple):
@@ -172,7 +209,7 @@ class Arena(NamedTuple):
 
     id: int
     name: str
-    kind: str  # memory, compute, copy
+    kind: str  # memory, host, compute, copy
     size_bytes: int
     lower_bound_bytes: int | None  # planned arenas: the most bytes live at once
     no_reuse_bytes: int | None  # planned arenas: the size with no reuse
@@ -183,7 +220,10 @@ class Arena(NamedTuple):
 
 
 class Buffer(NamedTuple):
-    """A storage. A pinned one lives from allocation to free, a temporary from its first use to its last."""
+    """A storage. A pinned one lives from allocation to free, a temporary from its first use to its last.
+
+    One that is spread over cubes has a row for each shard or copy, all with the whole's address and shape.
+    """
 
     id: int
     name: str
@@ -197,6 +237,9 @@ class Buffer(NamedTuple):
     source_id: int | None
     start_ps: int
     end_ps: int | None
+    placement: str = ""  # `replicated`, `sharded on axis 1`, `mapped`
+    part: int = 0  # the first part's id, which accesses name, is `id - part`
+    parts: int = 1
 
 
 class Access(NamedTuple):
@@ -251,6 +294,8 @@ TABLES: dict[type[Any], str] = {
     Signal: "signals",
     SignalChange: "signal_changes",
     Command: "commands",
+    Schedule: "schedules",
+    Message: "messages",
     HostSpan: "host_spans",
     Compiled: "compiled",
     Launch: "launches",
@@ -268,6 +313,8 @@ _INDEXES = {
     "commands": ["queue_id, start_ps", "queue_id, submit_ps", "start_ps", "end_ps"],
     "signal_changes": ["signal_id, time_ps", "time_ps"],
     "host_spans": ["start_ps", "end_ps"],
+    "schedules": ["start_ps", "end_ps"],
+    "messages": ["start_ps", "end_ps"],
     "launches": ["start_ps", "command_id"],
     "copies": ["command_id"],
     "buffers": ["start_ps", "end_ps"],

@@ -67,7 +67,7 @@ COLUMNS = (
     "arg",  # the position of the argument that a DMA (or a wait for one) touches, or -1
     "offset",  # DMA: bytes from that argument's start, the address if arg is -1, or -1 if it is scattered
     "bytes",
-    "m",  # GEMM: m (times the batch), k and n. Math: m elements, and k a reduction's axis or -1
+    "m",  # GEMM: m (times the batch), k and n. Math: m elements, k a reduction's axis or -1. DMA: 1 + its HBM, or 0
     "k",
     "n",
 )

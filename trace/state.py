@@ -1,9 +1,13 @@
 """The machine at one instant, rebuilt from a trace."""
 
-from dataclasses import dataclass
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from kprof.trace import schema
+from kprof.trace import links, schema
 from kprof.trace.greenlets import GreenletState, ProgramCounts, greenlets_at
+from kprof.trace.links import Traffic
 from kprof.trace.reader import Location, Row, Trace
 
 
@@ -45,6 +49,9 @@ class State:
     buffers: tuple[BufferState, ...]  # by arena, then offset
     greenlets: tuple[GreenletState, ...]
     programs: ProgramCounts
+    schedules: tuple[schema.Schedule, ...] = ()  # submitted, and not yet done
+    messages: tuple[schema.Message, ...] = ()
+    links: tuple[Traffic, ...] = ()  # the busy ones
 
     @property
     def launches(self) -> tuple[schema.Launch, ...]:
@@ -52,7 +59,7 @@ class State:
 
     @property
     def live_bytes(self) -> int:
-        return sum(state.buffer.size_bytes for state in self.buffers)
+        return sum(state.buffer.size_bytes for state in self.buffers if state.arena.kind != "host")
 
 
 _HOLDS = "start_ps <= ?1 AND (end_ps IS NULL OR end_ps > ?1)"
@@ -71,14 +78,19 @@ def state_at(trace: Trace, time_ps: int) -> State:
                 greenlets += found
                 counts += more
         latest = trace.rows(schema.HostSpan, "WHERE start_ps <= ? ORDER BY start_ps DESC, id DESC LIMIT 1", time_ps)
+        commands = [queue.command for queue in queues if queue.command]
+        copies = [row for command in commands for row in trace.rows(schema.Copy, "WHERE command_id = ?", command.id)]
         return State(
             time_ps=time_ps,
             host=next((span for span in latest if span.end_ps is None or span.end_ps > time_ps), None),
             queues=tuple(queues),
             signals=tuple(signals.values()),
-            buffers=_buffers_at(trace, time_ps, [queue.command for queue in queues if queue.command]),
+            buffers=_buffers_at(trace, time_ps, commands),
             greenlets=tuple(greenlets),
             programs=counts,
+            schedules=tuple(trace.rows(schema.Schedule, f"WHERE {_HOLDS} ORDER BY id", time_ps)),
+            messages=tuple(trace.rows(schema.Message, f"WHERE {_HOLDS} ORDER BY id", time_ps)),
+            links=tuple(links.in_flight(trace, [q.launch for q in queues if q.launch], copies, time_ps)),
         )
 
 
@@ -89,6 +101,20 @@ def source_at(trace: Trace, state: State) -> Location | None:
     candidates += [command.source_id for command in sorted(commands, key=lambda c: c.kind == "wait")]
     candidates.append(state.host.source_id if state.host else None)
     return trace.location(next(filter(None, candidates), None))
+
+
+def whole_buffers(buffers: Sequence[BufferState]) -> list[BufferState]:
+    """One entry for each storage: its first shard or copy, with the size of them all."""
+    sizes: Counter[int] = Counter()
+    for live in buffers:
+        sizes[live.buffer.id - live.buffer.part] += live.buffer.size_bytes
+    firsts = (live for live in buffers if not live.buffer.part)
+    return [replace(live, buffer=live.buffer._replace(size_bytes=sizes[live.buffer.id])) for live in firsts]
+
+
+def describe_schedule(run: schema.Schedule) -> str:
+    bound = "".join(f", {name} = {value}" for name, value in json.loads(run.variables).items())
+    return f"replay {run.replay:,} of {run.name}{bound}" if run.name else "one-shot"
 
 
 def _created(trace: Trace, kind: type[Row], time_ps: int) -> list[Row]:
@@ -132,4 +158,4 @@ def _buffers_at(trace: Trace, time_ps: int, running: list[schema.Command]) -> tu
             uses[access.buffer_id] = (reads | access.reads, writes | access.writes)
     live = trace.rows(schema.Buffer, f"WHERE {_HOLDS} ORDER BY arena_id, offset, id", time_ps)
     arenas = {id: trace.row(schema.Arena, id) for id in {buffer.arena_id for buffer in live}}
-    return tuple(BufferState(b, arenas[b.arena_id], _USES[uses.get(b.id, (0, 0))]) for b in live)
+    return tuple(BufferState(b, arenas[b.arena_id], _USES[uses.get(b.id - b.part, (0, 0))]) for b in live)

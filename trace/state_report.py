@@ -2,16 +2,16 @@
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from kprof.trace import tables, text
 from kprof.trace.figures import Json, source_json
 from kprof.trace.greenlets import GreenletState
 from kprof.trace.reader import Trace
-from kprof.trace.state import State, source_at
+from kprof.trace.state import State, describe_schedule, source_at, whole_buffers
 from kprof.trace.tables import Table
 
-_LISTED_BUFFERS = 32
+_LISTED = 32
 
 
 def state_json(trace: Trace, state: State) -> Json:
@@ -27,6 +27,24 @@ def state_json(trace: Trace, state: State) -> Json:
             for q in state.queues
         ],
         "signals": [{"name": signal.name, "value": signal.value} for signal in state.signals],
+        "schedules": [
+            {
+                "name": run.name,
+                "replay": run.replay,
+                "variables": json.loads(run.variables),
+                "slots": run.slots,
+                "ring_offset": run.ring_offset,
+                "signals": json.loads(run.signals),
+                "announced": json.loads(run.announced),
+                "source": source_json(trace.location(run.source_id)),
+            }
+            for run in state.schedules
+        ],
+        "links": [
+            {"name": str(t.link), "kind": t.link.kind, "transfers": t.transfers, "bytes": t.size_bytes}
+            for t in state.links
+        ],
+        "messages": [{"kind": m.kind, "name": m.name, "chip": m.chip, "entries": m.entries} for m in state.messages],
         "live_bytes": state.live_bytes,
         "buffers": [
             {
@@ -38,6 +56,10 @@ def state_json(trace: Trace, state: State) -> Json:
                 "shape": json.loads(live.buffer.shape),
                 "pinned": bool(live.buffer.pinned),
                 "use": live.use,
+                "address": live.buffer.address,
+                "placement": live.buffer.placement,
+                "part": live.buffer.part,
+                "parts": live.buffer.parts,
             }
             for live in state.buffers
         ],
@@ -68,15 +90,39 @@ def state_text(trace: Trace, state: State) -> str:
         lines.append(f"  host     {'waits: ' if state.host.kind == 'wait' else ''}{state.host.name}")
     lines = [text.printable(line) for line in lines]
     queues = [(q.name, f"{q.pending:,}", f"{q.state} {q.detail}") for q in state.queues]
+    moving = [(str(each.link), f"{each.transfers:,}", text.size(each.size_bytes)) for each in state.links]
+    messages = [(f"{each.kind} {each.name}", f"chip{each.chip}", f"{each.entries:,}") for each in state.messages]
     for table in (
         Table("Queues", ("queue", "pending", "state"), "<><", queues),
         Table("Signals", ("signal", "value"), "<>", [(signal.name, str(signal.value)) for signal in state.signals]),
+        _schedules(trace, state),
+        _first(Table("Links", ("link", "transfers", "in flight"), "<>>", moving)),
+        _first(Table("Map messages", ("message", "to", "entries"), "<<>", messages)),
         _greenlets(state),
         _buffers(state),
     ):
         if table.rows:
             lines += ["", *tables.plain(table)]
     return "\n".join(lines) + "\n"
+
+
+def _first(table: Table) -> Table:
+    hidden = len(table.rows) - _LISTED
+    note = f"and {hidden:,} more, which --format json lists"
+    return replace(table, rows=table.rows[:_LISTED], note=note) if hidden > 0 else table
+
+
+def _schedules(trace: Trace, state: State) -> Table:
+    rows = [
+        (
+            describe_schedule(run),
+            str(trace.location(run.source_id) or ""),
+            f"{run.slots:,} {'of its own' if run.ring_offset is None else f'at {run.ring_offset:,} in the ring'}",
+            ", ".join(f"{name} = {value}" for name, value in json.loads(run.announced).items()),
+        )
+        for run in state.schedules
+    ]
+    return _first(Table("Schedules in flight", ("schedule", "line", "slots", "done at"), "<<<<", rows))
 
 
 def _greenlets(state: State) -> Table:
@@ -95,21 +141,22 @@ def _greenlets(state: State) -> Table:
 
 
 def _buffers(state: State) -> Table:
-    ranked = sorted(state.buffers, key=lambda live: (not live.use, live.buffer.pinned, -live.buffer.size_bytes))
-    chosen = {live.buffer.id for live in ranked[:_LISTED_BUFFERS]}
+    wholes = whole_buffers(state.buffers)
+    ranked = sorted(wholes, key=lambda live: (not live.use, live.buffer.pinned, -live.buffer.size_bytes))
+    chosen = {live.buffer.id for live in ranked[:_LISTED]}
     rows = [
         (
-            live.arena.name,
+            live.arena.name + f" +{live.buffer.parts - 1}" * (live.buffer.parts > 1),
             f"{live.buffer.offset:#x}",
             text.size(live.buffer.size_bytes),
             live.buffer.name,
-            live.buffer.dtype + live.buffer.shape,
+            live.buffer.dtype + live.buffer.shape + f", {live.buffer.placement}" * bool(live.buffer.placement),
             live.use,
         )
-        for live in state.buffers
+        for live in wholes
         if live.buffer.id in chosen
     ]
-    hidden = len(state.buffers) - len(rows)
+    hidden = len(wholes) - len(rows)
     note = f"and {hidden:,} more, which --format json lists" if hidden else ""
     title = f"Buffers: {text.size(state.live_bytes)} live"
     return Table(title, ("arena", "offset", "size", "buffer", "type", "use"), "<>><<<", rows, note)

@@ -17,7 +17,8 @@ def headline(trace: Trace) -> list[str]:
     """What ran, for how long and in how much memory."""
     chips, cubes, pes = trace.topology
     ending = "" if trace.complete else f", {_ENDINGS.get(trace.status, 'incomplete')}"
-    lines = [f"{os.path.basename(trace.target)} on {trace.device} ({text.counted(chips * cubes * pes, 'PE')}){ending}"]
+    size = f" ({text.counted(chips * cubes * pes, 'PE')})" if trace.clock == "simulated" else ""
+    lines = [f"{os.path.basename(trace.target)} on {trace.device}{size}{ending}"]
     copies = trace.scalar("SELECT count(*) FROM copies")
     if trace.kernel_count or copies:
         setup_ps = totals.setup_ps(trace)
@@ -27,6 +28,10 @@ def headline(trace: Trace) -> list[str]:
             f"  work     {text.counted(trace.kernel_count, 'kernel')}, {text.counted(copies, 'copy', 'copies')}",
             f"  memory   {text.size(trace.peak_bytes)} at the peak",
         ]
+    if link_bytes := totals.link_bytes(trace):
+        lines.append(f"  links    {text.size(link_bytes)} crossed between chips")
+    if jitted := trace.select("SELECT name, count(*) FROM schedules WHERE replay GROUP BY name ORDER BY min(id)"):
+        lines.append(f"  replays  {', '.join(f'{name} ×{count:,}' for name, count in jitted)}")
     if trace.complete and not trace.kernel_count:
         lines.append("  The script launched no kernels. A kprof.Tensor is lazy: realize(), numpy() or item() runs it.")
     for number, name in trace.select("SELECT id, name FROM launches WHERE end_ps IS NULL ORDER BY id"):
@@ -38,6 +43,7 @@ def headline(trace: Trace) -> list[str]:
         lines.append(f"  host     {ops}: computed on the host, and missing from the time")
     if trace.values == "none":
         lines.append("  values   none were computed (--no-values)")
+    lines += [f"  note     {note}" for note in trace.notes]
     return [text.printable(line) for line in lines]
 
 

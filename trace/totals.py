@@ -35,7 +35,15 @@ def setup_ps(trace: Tables) -> int:
 
 def live_bytes(trace: Tables) -> list[tuple[int, int]]:
     """The bytes of live buffers after each instant at which a buffer began or ended."""
-    return _levels(trace, "SELECT start_ps, end_ps, size_bytes FROM buffers")
+    return _levels(trace, "SELECT start_ps, end_ps, size_bytes FROM buffers WHERE placement != 'mapped'")
+
+
+def link_bytes(trace: Tables) -> int:
+    """The bytes that crossed between chips."""
+    ((total,),) = trace.select(
+        "SELECT sum(link_bytes) FROM (SELECT link_bytes FROM launches UNION ALL SELECT link_bytes FROM copies)"
+    )
+    return int(total or 0)
 
 
 def peak_bytes(trace: Tables) -> int:
@@ -45,8 +53,8 @@ def peak_bytes(trace: Tables) -> int:
 def peak_reserved_bytes(trace: Tables) -> int:
     """The most device memory in use at once: pinned buffers, and planned arenas whole."""
     blocks = (
-        "SELECT start_ps, end_ps, size_bytes FROM buffers WHERE pinned "
-        "UNION ALL SELECT start_ps, end_ps, size_bytes FROM arenas WHERE kind != 'memory'"
+        "SELECT start_ps, end_ps, size_bytes FROM buffers WHERE pinned AND placement != 'mapped' "
+        "UNION ALL SELECT start_ps, end_ps, size_bytes FROM arenas WHERE kind IN ('compute', 'copy')"
     )
     return max((level for _, level in _levels(trace, blocks)), default=0)
 

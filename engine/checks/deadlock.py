@@ -18,9 +18,12 @@ def explain(driver: Driver, host_wants: Mark | None, site: Site) -> Deadlock:
                 who = f"program {program.program} of {execution.name}"
                 held = f"the lock {lock.name!r}, which program {lock.holder.program} holds"
                 waits.append((False, f"{who} waits at {describe(program.line)} for {held}", program.line))
-    timelines = {queue.timeline for queue in driver.queues}
-    for queue in driver.queues:
-        command = queue.pending[0].command if queue.pending else None
+    timelines = set(driver.queues)  # with the other signals that kprof sets itself
+    timelines |= {
+        entry.bound.sets[0] for queue in driver.queues.values() for entry in queue.pending if entry.bound.sets
+    }
+    for queue in driver.queues.values():
+        command = queue.pending[0].bound.command if queue.pending else None
         if isinstance(command, commands.Wait):
             what = _wanted(driver, command.signal, command.value, command.signal in timelines)
             line = command.site.line
@@ -40,8 +43,8 @@ def _wanted(driver: Driver, signal: Signal, value: int, is_timeline: bool) -> st
     text = f"for signal {signal.name!r} to reach {value}; it holds {signal.value}"
     if is_timeline:
         return text
-    for queue in driver.queues:
-        for command, *_ in queue.pending:
+    for queue in driver.queues.values():
+        for (command, *_), *_ in queue.pending:
             if isinstance(command, commands.SetSignal) and command.signal is signal and command.value >= value:
                 return f"{text}, and queue {queue.name} is stuck before it sets it at {describe(command.site.line)}"
     return f"{text}, and nothing submitted sets it that high"

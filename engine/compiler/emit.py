@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from kprof.engine.compiler.fusion import INLINE, Element, Group, flatten
 from kprof.engine.compiler.naming import kernel_name
-from kprof.engine.core import symbolic
+from kprof.engine.core import ops, symbolic
 from kprof.engine.core.dtypes import BOOL, I64
 from kprof.engine.core.site import Line, Site
-from kprof.engine.core.symbolic import Atom, Size
+from kprof.engine.core.symbolic import Atom, Size, Sym
 from kprof.engine.graph.build import Picks
 from kprof.engine.graph.node import Node, Operand
 from kprof.engine.graph.view import dense
@@ -18,7 +18,7 @@ from kprof.engine.ir.program import Axis, Index, Op, Param, Program
 @dataclass(frozen=True)
 class Fused:
     program: Program
-    args: tuple[Node | int, ...]  # for each parameter, the node whose memory it is, or a size's value
+    args: tuple[Node | Sym, ...]  # for each parameter, the node whose memory it is, or a size
     site: Site
 
 
@@ -56,10 +56,7 @@ class _Emitter:
         ]
         params += [Param(atom.name, "size", I64) for atom in self._sizes.values()]
         program = Program(tuple(params), axes, tuple(self._ops), (), kernel_name(nodes), tuple(self._lines))
-        args: tuple[Node | int, ...] = (
-            *self._buffers,
-            *(symbolic.value(symbolic.of_atom(atom)) for atom in self._sizes),
-        )
+        args: tuple[Node | Sym, ...] = (*self._buffers, *map(symbolic.of_atom, self._sizes))
         anchor = next((node for node in reversed(nodes) if node.kind in ("matmul", "reduce")), root)
         return Fused(program, args, anchor.site)
 
@@ -73,7 +70,7 @@ class _Emitter:
             return self._add(Op("load", node.dtype, param=self._param(source.node), index=index, shift=shift))
         if node.kind == "write":
             return self._read(*reads[0])
-        args = tuple(self._read(*read) for read in reads)
+        args = tuple(self._read_within(node, *read) if node.limit else self._read(*read) for read in reads)
         if node.kind == "cast":
             return args[0] if node.sources[0].dtype is node.dtype else self._add(Op("cast", node.dtype, args))
         if node.kind == "map":
@@ -93,6 +90,19 @@ class _Emitter:
             start, step = node.data
             return self._add(Op("index", I64, index=self._index(Index(start).plus(flat, step))))
         return self._add(Op("load", node.dtype, param=self._param(node), index=self._index(flat)))
+
+    def _read_within(self, node: Node, source: Operand, element: Element) -> int:
+        """Past the end of a short last shard, a reduction reads what leaves its result as it is."""
+        assert node.limit is not None
+        (axis, length), dtype = node.limit, source.dtype
+        position = self._add(Op("index", I64, index=element[axis].plus(element[0], source.shape[axis])))
+        inside = self._add(Op("map", BOOL, (position, self._add(Op("index", I64, index=Index(length)))), name="lt"))
+        index = self._index(flatten(source.view, element))
+        loaded = self._add(Op("load", dtype, param=self._param(source.node), index=index, guard=inside))
+        if node.data in (None, "sum"):
+            return loaded
+        neutral = self._add(Op("const", dtype, data=ops.neutral(node.data, dtype).tobytes()))
+        return self._add(Op("map", dtype, (inside, loaded, neutral), name="where"))
 
     def _shift(self, node: Node, picks: Picks) -> int | None:
         """How far a gather's or a scatter's indexes move each access."""

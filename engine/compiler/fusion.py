@@ -58,7 +58,7 @@ def fuse(pending: Sequence[Node], roots: Collection[Node]) -> list[Group]:
         if node.base:
             wanted[node.base] = None
         for position, (source, element) in enumerate(group.reads(node)):
-            if node.kind == "matmul" or (node.kind == "gather" and position == 0):
+            if node.kind == "matmul" or node.limit or (node.kind == "gather" and position == 0):
                 wanted[source.node] = None
             elif source.node.kind not in (*INLINE, "done"):
                 inner = _through(source, element, group.extents)
@@ -158,7 +158,7 @@ def _stays_within(index: Index, length: Size, extents: Sequence[Size]) -> bool:
     low = high = index.offset
     for axis, scale in index.terms:
         reach = (extents[axis] - 1) * scale
-        low, high = (low, high + reach) if symbolic.value(scale) > 0 else (low + reach, high)
+        low, high = (low, high + reach) if symbolic.at_most(0, scale) else (low + reach, high)
     return symbolic.bounds(low)[0] >= 0 and symbolic.bounds(length - 1 - high)[0] >= 0
 
 

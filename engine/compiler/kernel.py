@@ -1,66 +1,85 @@
 """Compiled kernel programs, their cache, and the launches made from them."""
 
+import bisect
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from kprof.engine.compiler.geometry import Geometry
+from kprof.engine.compiler.partition import Part, partition
 from kprof.engine.compiler.tile_program import TileProgram
 from kprof.engine.compiler.tiling import Tiling, choose_tiling
 from kprof.engine.compiler.transfers import Transfers
-from kprof.engine.hcq.buffers import NO_VALUES, Operand, always_computed
+from kprof.engine.core import symbolic
+from kprof.engine.core.symbolic import Evaluate, Sym
+from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.commands import ValueMode, Work
+from kprof.engine.hcq.executor import missing_values
 from kprof.engine.ir import oracle
 from kprof.engine.ir.evaluator import Evaluator, sizes_of
 from kprof.engine.ir.printer import format_program
 from kprof.engine.ir.program import Program, digest
 from kprof.engine.ir.verifier import verify
+from kprof.engine.native import toolchain
 from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.machine import Job
+from kprof.engine.sim.port import Port
 from kprof.trace import schema
 from kprof.trace.writer import Recorder
 
-VERSION = 1  # part of every stamp; raise it when the same program comes to give other commands
+VERSION = 2  # part of every stamp; raise it when the same program comes to give other commands
+
+
+class Code(NamedTuple):
+    """A program, compiled."""
+
+    id: int
+    stamp: str
+    #: Computes its values whole: it reads its arguments, and returns what writes the results.
+    begin: Callable[[Sequence[Any]], Callable[[], None]]
 
 
 @dataclass(frozen=True)
 class GeneratedKernel:
-    """A program with its numbers bound and its tiles chosen. `numbers` has `None` for each buffer."""
+    """A program with its numbers bound. `given` has them as they came, and both have `None` for each buffer."""
 
+    compiler: "Compiler"
     program: Program
-    compiled_id: int
-    stamp: str
+    code: Code
+    given: tuple[Any, ...]
     numbers: tuple[Any, ...]
     geometry: Geometry
-    tiling: Tiling
 
     @property
     def name(self) -> str:
         return self.program.name
 
+    @property
+    def identity(self) -> object:
+        return self.code.stamp, [number for number in self.given if not isinstance(number, Sym)]
+
+    def rebound(self, value: Evaluate) -> "GeneratedKernel":
+        if not any(isinstance(number, Sym) for number in self.given):
+            return self
+        return self.compiler.bind(self.program, self.code, self.given, value)
+
     def prepare(self, operands: tuple[Operand, ...], values: ValueMode) -> Work:
-        program = self.program
+        program, measured = self.program, self.compiler.device.measured
         params = [at for at, param in enumerate(program.params) if param.kind == "buffer"]
         buffers = dict(zip(params, operands, strict=True))
-        loaded = program.accessed("load")
-        missing = next((o.buffer.missing for at, o in buffers.items() if at in loaded and o.buffer.missing), "")
-        if values == "none" and not all(
-            always_computed(o.buffer.spec.dtype, o.buffer.spec.size_bytes) for o in operands
-        ):
-            missing = NO_VALUES
-
-        args = list(self.numbers)
+        missing, args = missing_values(operands, values), list(self.numbers)
         if not missing:
             for at, operand in buffers.items():
                 args[at] = operand.data.view(program.params[at].dtype.dtype)
         by_tile = values == "tiles" and not missing
-        transfers, whole = Transfers(self.geometry, buffers), [range(extent) for extent in self.geometry.extents]
-        body = TileProgram(self.geometry, self.tiling, Evaluator(program, args), transfers, by_tile)
-        key = None if by_tile else (self.stamp, self.numbers, transfers.key)
+        job, tiling = (Job(self.name, 1, lambda _: None), "") if measured else self._job(buffers, args, by_tile)
 
         def begin() -> Callable[[], None]:
-            return (lambda: None) if missing or by_tile else oracle.begin(program, args)
+            return (lambda: None) if missing or by_tile else self.code.begin(args)
 
         def ended(_: Accesses, failed: bool) -> None:
             reason = f"the kernel {self.name} that was to compute it failed" if failed else missing
@@ -71,39 +90,95 @@ class GeneratedKernel:
 
         indirect = [x for op in program.ops for x in (op.shift, op.guard) if x is not None]
         return Work(
-            job=Job(self.name, self.tiling.programs, lambda port: body(port, port.program, whole), key),
+            job=job,
             begin=begin,
             ended=ended,
-            compiled_id=self.compiled_id,
-            tiling=self.tiling.describe(self.geometry),
+            compiled_id=self.code.id,
+            tiling=tiling,
             flops=self.geometry.flops(),
             size_bytes=self.geometry.size_bytes({at: operand.size_bytes for at, operand in buffers.items()}),
-            estimated=any(program.from_memory[position] for position in indirect),
+            estimated=not measured and any(program.from_memory[position] for position in indirect),
         )
+
+    def _job(self, buffers: dict[int, Operand], args: list[Any], by_tile: bool) -> tuple[Job, str]:
+        """Its programs for the PEs, and their tiles in words."""
+        parts, redundant = partition(self.geometry, buffers, self.compiler.device)
+        extents = tuple(map(max, zip(*(map(len, part) for part in parts if part is not None), strict=True)))
+        geometry, tiling = self.compiler.tiled(self.program, self.code, self.numbers, extents, len(parts))
+        transfers, evaluator = Transfers(geometry, buffers, redundant), Evaluator(self.program, args)
+        first = TileProgram(geometry, tiling, evaluator, transfers, by_tile)
+        # The copies of a replicated buffer share their bytes, so only one cube's programs compute them.
+        others = TileProgram(geometry, tiling, evaluator, transfers, False) if redundant and by_tile else first
+        shares = tuple(0 if part is None else _programs(tiling, part) for part in parts)
+        starts = list(itertools.accumulate(shares, initial=0))
+
+        def body(port: Port) -> None:
+            group = bisect.bisect(starts, port.program) - 1
+            (others if group else first)(port, port.program - starts[group], parts[group] or ())
+
+        key = None if by_tile else (self.code.stamp, self.numbers, transfers.key, parts)
+        groups = sum(map(bool, shares))
+        spread = f"; {'the same ' * redundant}in each of {groups} cubes" if groups > 1 else ""
+        return Job(self.name, starts[-1], body, key, shares), tiling.describe(geometry) + spread
+
+
+def _programs(tiling: Tiling, part: Part) -> int:
+    return math.prod(-(-len(part[axis]) // tiling.tile[axis]) for axis in tiling.grid)
 
 
 class Compiler:
-    """Verifies and tiles each distinct program once. It holds no buffer."""
+    """Verifies, builds and tiles each distinct program once. It holds no buffer."""
 
     def __init__(self, device: Device, recorder: Recorder) -> None:
-        self._device, self._recorder = device, recorder
+        self.device, self._recorder = device, recorder
+        #: Whether kernels are rendered to C. Without a C compiler the `cpu` device runs them on the oracle.
+        self.native = device.measured and toolchain.compiler() is not None
         self._device_digest = digest(device.model_dump_json())
-        self._compiled: dict[Program, tuple[int, str]] = {}
-        self._tilings: dict[tuple[int, tuple[int, ...]], tuple[Geometry, Tiling]] = {}
+        self._compiled: dict[Program, Code] = {}
+        self._geometries: dict[tuple[int, tuple[int, ...]], Geometry] = {}
+        self._tilings: dict[tuple[object, ...], tuple[Geometry, Tiling]] = {}
 
     def kernel(self, program: Program, args: Sequence[Any]) -> GeneratedKernel:
-        """A launchable kernel. Of `args`, only the numbers are looked at."""
-        if program not in self._compiled:
-            verify(program)
-            stamp = digest(program.fingerprints.combined, VERSION, self._device_digest)
-            row = schema.Compiled(self._recorder.next_id(schema.Compiled), stamp, program.name, format_program(program))
-            self._recorder.put(row)
-            self._compiled[program] = row.id, stamp
-        compiled_id, stamp = self._compiled[program]
-        sizes = sizes_of(program, args)
-        key = (compiled_id, tuple(sizes.values()))
-        if key not in self._tilings:
+        """A launchable kernel. Of `args`, only the numbers are looked at, and those may be symbolic."""
+        code = self._compiled.get(program)
+        if code is None:
+            code = self._compiled[program] = self._compile(program)
+        given = tuple(None if p.kind == "buffer" else arg for p, arg in zip(program.params, args, strict=True))
+        return self.bind(program, code, given, symbolic.peek)
+
+    def bind(self, program: Program, code: Code, given: tuple[Any, ...], value: Evaluate) -> GeneratedKernel:
+        numbers = tuple(value(number) if isinstance(number, Sym) else number for number in given)
+        sizes = sizes_of(program, numbers)
+        key = (code.id, tuple(sizes.values()))
+        if key not in self._geometries:
             geometry = Geometry(program, sizes)
-            self._tilings[key] = geometry, choose_tiling(geometry, self._device)
-        numbers = tuple(None if p.kind == "buffer" else arg for p, arg in zip(program.params, args, strict=True))
-        return GeneratedKernel(program, compiled_id, stamp, numbers, *self._tilings[key])
+            if not self.device.measured:  # tiles that cannot fit are an error at the user's line, not on the device
+                self.tiled(program, code, numbers, geometry.extents, self.device.chips)
+            self._geometries[key] = geometry
+        return GeneratedKernel(self, program, code, given, numbers, self._geometries[key])
+
+    def tiled(
+        self, program: Program, code: Code, numbers: tuple[Any, ...], extents: tuple[int, ...], groups: int
+    ) -> tuple[Geometry, Tiling]:
+        """Tiles for a part of the axes, on one of `groups` equal groups of the PEs."""
+        sizes, device = sizes_of(program, numbers), self.device
+        key = (code.id, tuple(sizes.values()), extents, groups)
+        if key not in self._tilings:
+            if groups > 1:
+                device = device.model_copy(update={"chips": 1, "cubes": device.cube_count // groups})
+            geometry = Geometry(program, sizes, extents)
+            self._tilings[key] = geometry, choose_tiling(geometry, device)
+        return self._tilings[key]
+
+    def _compile(self, program: Program) -> Code:
+        verify(program)
+        stamp, source = digest(program.fingerprints.combined, VERSION, self._device_digest), ""
+        begin: Callable[[Sequence[Any]], Callable[[], None]] = partial(oracle.begin, program)
+        if self.native:
+            from kprof.engine.compiler.c.kernel import NativeKernel
+
+            built = NativeKernel(program, stamp)
+            source, begin = built.source, lambda args: partial(built, args)
+        id = self._recorder.next_id(schema.Compiled)
+        self._recorder.put(schema.Compiled(id, stamp, program.name, format_program(program), source))
+        return Code(id, stamp, begin)

@@ -1,22 +1,40 @@
 """The DMAs of a generated kernel, aimed at the memory that its arguments are mapped to."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 from kprof.engine.compiler.geometry import Geometry
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.ir.evaluator import Box
+from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Slot
 
 
 class Transfers:
-    def __init__(self, geometry: Geometry, buffers: Mapping[int, Operand]) -> None:
-        self._geometry = geometry
-        self._places = {at: (position, each.mapping.hbm) for position, (at, each) in enumerate(buffers.items())}
-        self.key = tuple(self._places.values())
+    """With `own_copy`, a program writes only its own cube's copy of a replicated buffer."""
+
+    def __init__(self, geometry: Geometry, buffers: Mapping[int, Operand], own_copy: bool) -> None:
+        self._geometry, self._own_copy = geometry, own_copy
+        self._places = {at: (position, each) for position, (at, each) in enumerate(buffers.items())}
+        #: Equal for launches whose arguments lie alike.
+        self.key = tuple(map(_placement, buffers.values()))
 
     def __call__(self, port: Port, position: int, box: Box, slot: Slot | None, size_bytes: int, run_bytes: int) -> None:
-        op = self._geometry.program.ops[position]
-        arg, hbm = self._places[op.param]
-        offset = self._geometry.offset_bytes(position, box)
-        port.transfer(op.kind == "store", slot, hbm, arg, offset, size_bytes, run_bytes)
+        geometry, op = self._geometry, self._geometry.program.ops[position]
+        (arg, operand), write = self._places[op.param], op.kind == "store"
+        mapping, offset = operand.mapping, geometry.offset_bytes(position, box)
+        if mapping.hbm is not None:
+            port.transfer(write, slot, mapping.hbm, arg, offset, size_bytes, run_bytes)
+            return
+        size = op.dtype.itemsize
+        dims = (*((len(box[axis]), stride * size) for axis, stride in geometry.strides[position]), (size, 1))
+        everywhere = write and not self._own_copy
+        access = Access(mapping, operand.address + offset, () if op.shift is not None else dims, size_bytes, everywhere)
+        port.transfer_spread(write, slot, access, arg, offset, run_bytes)
+
+
+def _placement(operand: Operand) -> Hashable:
+    mapping = operand.mapping
+    if mapping.hbm is not None:
+        return mapping.hbm
+    return len(mapping.extents), mapping.stripes, operand.address - mapping.address

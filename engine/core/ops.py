@@ -105,6 +105,15 @@ def reduce(op: str, values: Array, axes: tuple[int, ...], dtype: DType) -> Array
     return np.asarray(ufunc.reduce(values.astype(wide, copy=False), axes, wide, keepdims=True), dtype.dtype)
 
 
+def neutral(op: str, dtype: DType) -> Array:
+    """The value that leaves a reduction's result as it is."""
+    if op in ("sum", "prod") or dtype is BOOL:
+        return constant(op in ("prod", "min"), dtype)
+    if dtype.kind == "f":
+        return constant(math.inf if op == "min" else -math.inf, dtype)
+    return constant(getattr(np.iinfo(dtype.dtype), "max" if op == "min" else "min"), dtype)
+
+
 def matmul(a: Array, b: Array, dtype: DType) -> Array:
     """A product carried in the accumulator's type; NumPy's own 16-bit product is also 200 times slower."""
     wide = accumulator(dtype).dtype

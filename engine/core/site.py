@@ -23,6 +23,10 @@ class Region:
     path: str
     parent: "Region | None"
 
+    @staticmethod
+    def inside(parent: "Region | None", name: str) -> "Region":
+        return Region(name, f"{parent.path}/{name}" if parent else name, parent)
+
 
 class Site(NamedTuple):
     line: Line | None
@@ -35,8 +39,7 @@ _open_region: ContextVar[Region | None] = ContextVar("kprof_region", default=Non
 @contextlib.contextmanager
 def region(name: str) -> Iterator[None]:
     """Name the ops made inside, in every view. Regions nest, and this also works as a decorator."""
-    parent, name = _open_region.get(), str(name)
-    token = _open_region.set(Region(name, f"{parent.path}/{name}" if parent else name, parent))
+    token = _open_region.set(Region.inside(_open_region.get(), str(name)))
     try:
         yield
     finally:

@@ -2,11 +2,16 @@
 
 A size is an `int` or a `Sym`: a polynomial with integer coefficients. Arithmetic keeps one canonical form
 and gives a plain `int` whenever no variable is left, so `==` tells whether two sizes are always equal.
+
+A jit replays what Python did for one value of the variables with other values. So whatever Python learns of
+a value, through `value` or `at_most`, is noted as a condition while one is being captured.
 """
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
 
 
@@ -20,7 +25,10 @@ class Atom(NamedTuple):
 
 
 Size: TypeAlias = "int | Sym"
+Evaluate = Callable[[Size], int]
 _Terms = tuple[tuple[tuple[Atom, ...], int], ...]
+
+_conditions: "ContextVar[dict[Sym, None] | None]" = ContextVar("kprof_conditions", default=None)
 
 
 class Sym:
@@ -81,7 +89,9 @@ class Variable(Sym):
         name, low, high, _ = self._atom
         if not low <= operator.index(value) <= high:
             raise ValueError(f"variable {name!r} runs from {low} to {high}, and cannot be {value}")
-        return of_atom(self._atom._replace(bound=(int(value),)))
+        bound = of_atom(self._atom._replace(bound=(int(value),)))
+        _pin(bound)  # a jit cannot tell it from an argument that has the same value
+        return bound
 
 
 def of_atom(atom: Atom) -> Sym:
@@ -105,15 +115,55 @@ def value(size: Size, variables: Mapping[str, int] | None = None) -> int:
     """The size with each variable at its bound value, or at the one given for its name."""
     if isinstance(size, int):
         return size
+    return _pin(size) if variables is None else evaluate(size, lambda atom: variables[atom.name])
 
-    def lookup(atom: Atom) -> int:
-        if variables is not None:
-            return variables[atom.name]
-        if not atom.bound:
-            raise ValueError(f"variable {atom.name!r} has no value; use {atom.name}.bind(value)")
-        return atom.bound[0]
 
-    return sum(math.prod(map(lookup, factors)) * coefficient for factors, coefficient in size.terms)
+def at_most(*sizes: Size) -> bool:
+    """Whether each size is at most the next, with the variables at their bound values."""
+    for gap in map(operator.sub, sizes[1:], sizes):
+        holds = peek(gap) >= 0
+        _require(gap if holds else -1 - gap)
+        if not holds:
+            return False
+    return True
+
+
+def peek(size: Size) -> int:
+    """Its bound value, for code that also keeps the size itself and so can follow another value."""
+    return size if isinstance(size, int) else evaluate(size, _bound_value)
+
+
+def evaluate(size: Size, lookup: Callable[[Atom], int]) -> int:
+    return sum(math.prod(map(lookup, factors)) * coefficient for factors, coefficient in _terms(size))
+
+
+@contextlib.contextmanager
+def conditions() -> Iterator[dict[Sym, None]]:
+    """Collects sizes. The block would have done the same for any values that leave none of them negative."""
+    found: dict[Sym, None] = {}
+    token = _conditions.set(found)
+    try:
+        yield found
+    finally:
+        _conditions.reset(token)
+
+
+def _pin(size: Sym) -> int:
+    found = peek(size)
+    _require(size - found)
+    _require(found - size)
+    return found
+
+
+def _require(size: Size) -> None:
+    if isinstance(size, Sym) and (noted := _conditions.get()) is not None and bounds(size)[0] < 0:
+        noted[size] = None
+
+
+def _bound_value(atom: Atom) -> int:
+    if not atom.bound:
+        raise ValueError(f"variable {atom.name!r} has no value; use {atom.name}.bind(value)")
+    return atom.bound[0]
 
 
 def bounds(size: Size) -> tuple[int, int]:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from kprof.engine.core import ops, symbolic
-from kprof.engine.core.dtypes import BOOL, F64, I64, U64, DType, Promotable, promotable, promote
+from kprof.engine.core.dtypes import BOOL, F64, I64, U64, DType, Promotable, accumulator, promotable, promote
+from kprof.engine.core.split import REPLICATED, Split
 from kprof.engine.core.symbolic import Size, Sym
+from kprof.engine.graph import sharding
 from kprof.engine.graph.node import Node, Operand, label_for
 from kprof.engine.graph.view import Shape, View, broadcast_shapes
 
@@ -23,7 +25,10 @@ def empty(shape: Shape, dtype: DType) -> Operand:
 
 def full(shape: Shape, value: Number, dtype: DType) -> Operand:
     if isinstance(value, Sym):
-        ops.constant(symbolic.value(value), dtype)  # raises if it does not fit, as the plain number would
+        if dtype.kind in "iu" and not symbolic.at_most(
+            int(np.iinfo(dtype.dtype).min), value, int(np.iinfo(dtype.dtype).max)
+        ):
+            ops.constant(symbolic.value(value), dtype)  # raises, as the plain number would
         return cast(Node("range", "", (), I64, data=(value, 0)).whole.broadcast_to(shape), dtype, "fill")
     return Node("const", "fill", shape, dtype, data=ops.constant(value, dtype).tobytes()).whole
 
@@ -67,7 +72,7 @@ def reduce(op: str, x: Operand, axes: Sequence[int], dtype: DType | None = None)
         dtype = (U64 if x.dtype.kind == "u" else I64) if widened else x.dtype
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     shape = tuple(x.shape[axis] for axis in kept)
-    if any(symbolic.value(x.shape[axis]) == 0 for axis in axes):
+    if any(symbolic.at_most(x.shape[axis], 0) for axis in axes):
         if op in ("max", "min"):
             raise ValueError(f"{op}: shape {x.shape} has nothing along the axes {tuple(axes)}")
         if any(x.shape[axis] == 0 for axis in axes):
@@ -75,6 +80,10 @@ def reduce(op: str, x: Operand, axes: Sequence[int], dtype: DType | None = None)
     x = as_type(x, dtype)
     summed = [axis for axis in axes if x.shape[axis] != 1]
     source = Operand(x.node, x.view.permute(kept + summed))
+    if summed and (split := sharding.summed([source], len(shape))):
+        if accumulator(dtype) is not dtype:
+            return as_type(reduce(op, x, axes, accumulator(dtype)), dtype)
+        return _all_reduced("reduce", op, shape, (source,), split)
     return _node("reduce", op, shape, dtype, (source,), op) if summed else cast(source, dtype, op)
 
 
@@ -98,6 +107,13 @@ def matmul(a: Operand, b: Operand) -> Operand:
     if columns:
         right = right.permute([*range(rank - 2), rank - 1, rank - 2]).insert(rank - 2, rows)
     sources = tuple(Operand(x.node, view).broadcast_to((*shape, depth)) for x, view in ((a, left), (b, right)))
+    if split := sharding.summed(sources, len(shape)):
+        return _all_reduced("matmul", "matmul", shape, sources, split)
+    if (split := sharding.inherited(sources, len(shape))) not in (None, REPLICATED):
+        # Every cube needs all of an operand that is sharded another way, and reads it many times.
+        stray = [sharding.split_of(source) not in (None, REPLICATED, split) for source in sources]
+        if any(stray):
+            return matmul(*(_all_gathered(x) if gather else x for x, gather in zip((a, b), stray, strict=True)))
     return _node("matmul", "matmul", shape, dtype, sources)
 
 
@@ -109,7 +125,31 @@ def gather(node: Node, view: View, indexes: Sequence[Operand], picks: Picks) -> 
 def _node(
     kind: str, label: str, shape: Shape, dtype: DType, sources: tuple[Operand, ...], data: object = None
 ) -> Operand:
-    return empty(shape, dtype) if 0 in shape else Node(kind, label, shape, dtype, sources, data).whole
+    if 0 in shape:
+        return empty(shape, dtype)
+    node = Node(kind, label, shape, dtype, sources, data)
+    if any(source.node.split for source in sources):
+        node.split = sharding.inherited(sources, len(shape))
+    return node.whole
+
+
+def _all_reduced(kind: str, op: str, shape: Shape, sources: tuple[Operand, ...], split: Split) -> Operand:
+    """Each cube reduces its own shard, and an all-reduce combines what they got."""
+    parts, dtype = tuple(sharding.by_shard(source, split) for source in sources), sources[0].dtype
+    partial = _node(kind, op, (parts[0].shape[0], *shape), dtype, parts, op if kind == "reduce" else None)
+    length = symbolic.value(sources[0].shape[split.axis])
+    partial.node.split, partial.node.forced = Split(0, 1), bool(partial.node.sources)
+    partial.node.limit = (1 + split.axis, length) if length % split.per else None
+    last = Operand(partial.node, partial.view.permute([*range(1, len(shape) + 1), 0]))
+    total = _node("reduce", op, shape, dtype, (last,), op if kind == "reduce" else "sum")
+    total.node.label, total.node.split = "all_reduce", REPLICATED
+    return total
+
+
+def _all_gathered(x: Operand) -> Operand:
+    whole = cast(x, x.dtype)
+    whole.node.label, whole.node.split = "all_gather", REPLICATED
+    return whole
 
 
 def _holding(number: Size, preferred: DType) -> DType:

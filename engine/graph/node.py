@@ -8,7 +8,9 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from kprof.engine.core.dtypes import DType
-from kprof.engine.core.site import Site, here
+from kprof.engine.core.errors import KprofError
+from kprof.engine.core.site import Site, describe, here
+from kprof.engine.core.split import Split
 from kprof.engine.graph.view import Shape, View, dense
 
 _serials = itertools.count(1)
@@ -48,6 +50,7 @@ class Node:
     | gather | what it reads, then indexes, in its shape     | the length and stride of each index      |
     | write  | the value, then indexes, in the view's shape  | the view of `base`, and the same as above |
     | done   |                                               |                                          |
+    | freed  |                                               |                                          |
 
     A write is the next version of `base`, and is made in its memory, after the nodes in `after`.
     """
@@ -62,6 +65,7 @@ class Node:
         "held",
         "kind",
         "label",
+        "limit",
         "name",
         "readers",
         "resident",
@@ -69,6 +73,8 @@ class Node:
         "shape",
         "site",
         "sources",
+        "split",
+        "storage",
     )
 
     def __init__(
@@ -91,7 +97,12 @@ class Node:
         self.after: tuple[weakref.ref[Node], ...] = ()
         self.readers: dict[int, weakref.ref[Node]] = {}
         self.resident: Any = None  # the runtime's handle on its buffer, once it has one
+        self.storage: Any = None  # a weak reference to the storage that it is or was a version of
+        self.split: Split | None = None
+        #: For a sum over each shard, if the last is short: the axis of its sources that is cut, and its whole length.
+        self.limit: tuple[int, int] | None = None
         for source in self.inputs:
+            source.check()
             source.readers[self.serial] = weakref.ref(self)
             _unused.pop(source.serial, None)
 
@@ -105,6 +116,12 @@ class Node:
     @property
     def whole(self) -> Operand:
         return Operand(self, dense(self.shape))
+
+    def check(self) -> None:
+        if self.kind == "freed":
+            raise KprofError(
+                f"{self.name or 'this tensor'} was freed as its `with` block ended, at {describe(self.site.line)}"
+            )
 
     def live_readers(self) -> list["Node"]:
         return alive(list(self.readers.values()))

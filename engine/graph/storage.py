@@ -1,19 +1,49 @@
 """A storage is what a tensor and its views share. A write gives it a new version."""
 
+import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 
+from kprof.engine.core.split import REPLICATED, Split
 from kprof.engine.graph import build
-from kprof.engine.graph.node import Node, Operand, pending_readers
+from kprof.engine.graph.node import Node, Operand, next_serial, pending_readers
 from kprof.engine.graph.view import View
 
 
+class Watch:
+    """The storages that were made or written since some moment."""
+
+    def __init__(self) -> None:
+        self.since = next_serial()
+        self.touched: list[weakref.ref[Storage]] = []
+
+    def alive(self, new: bool) -> "list[Storage]":
+        found = (storage for reference in self.touched if (storage := reference()) is not None)
+        return [storage for storage in dict.fromkeys(found) if (storage.serial > self.since) == new]
+
+
+_watch: ContextVar[Watch | None] = ContextVar("kprof_watch", default=None)
+
+
+@contextlib.contextmanager
+def watching(watch: Watch) -> Iterator[None]:
+    """Inside, older storages are only reached through their memory, so that a replay can find them there."""
+    token = _watch.set(watch)
+    try:
+        yield
+    finally:
+        _watch.reset(token)
+
+
 class Storage:
-    __slots__ = ("node",)
+    __slots__ = ("__weakref__", "node", "serial")
+
+    node: Node
 
     def __init__(self, node: Node) -> None:
-        self.node = node
-        node.hold()
+        self.serial = node.serial
+        self._hold(node)
 
     def __del__(self) -> None:
         self.node.let_go()
@@ -36,7 +66,7 @@ class Storage:
         old = self.node
         if 0 in view.shape:
             return
-        if old.kind not in ("done", "write") and not indexes and view == old.whole.view:
+        if self._is_unplaced and not indexes and view == old.whole.view:
             # Nothing has its address yet, so the new value can simply take its place, and still be fused.
             new = build.cast(value, old.dtype, label).node
             new.name = old.name
@@ -46,6 +76,39 @@ class Storage:
                 reader.forced = True
             new = Node("write", label, old.shape, old.dtype, (value, *indexes), (view, picks), base=old)
             new.after = tuple(map(weakref.ref, readers))
+        new.split = old.split
         old.let_go()
-        self.node = new
-        new.hold()
+        self._hold(new)
+
+    def spread(self, view: View, split: Split | None) -> Operand:
+        """A copy of a view that lies as `split` says. What is yet to be uploaded or filled goes straight there."""
+        node = self.node
+        is_first = self._is_unplaced and view.is_contiguous and view.size == node.whole.view.size
+        if is_first and node.kind in ("host", "empty"):
+            made = Node(node.kind, node.label, view.shape, node.dtype, data=node.data).whole
+        elif is_first and node.kind == "cast" and node.label == "fill" and view == node.whole.view:
+            made = build.cast(node.sources[0], node.dtype, "fill")
+        else:
+            sharded = node.split not in (None, REPLICATED)
+            labels = ("broadcast", "all_gather") if split == REPLICATED else ("shard", "reshard")
+            made = build.cast(Operand(node, view), node.dtype, labels[sharded] if split else "copy")
+        made.node.name, made.node.split, made.node.forced = node.name, split, bool(made.node.sources)
+        return made
+
+    def free(self) -> None:
+        """Let go of its memory. Any later use is an error."""
+        old = self.node
+        old.let_go()
+        self.node = Node("freed", "", old.shape, old.dtype)
+        self.node.name = old.name
+
+    @property
+    def _is_unplaced(self) -> bool:
+        watch = _watch.get()
+        return self.node.kind not in ("done", "write", "freed") and (watch is None or self.serial > watch.since)
+
+    def _hold(self, node: Node) -> None:
+        self.node, node.storage = node, weakref.ref(self)
+        node.hold()
+        if watch := _watch.get():
+            watch.touched.append(node.storage)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import Site
+from kprof.engine.core.symbolic import Evaluate, Size
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.signal import Signal
 from kprof.engine.sim.detail import Accesses
@@ -18,8 +19,8 @@ class Slot(NamedTuple):
     """Bytes of one of a schedule's buffers."""
 
     buffer: int
-    offset: int
-    size_bytes: int
+    offset: Size
+    size_bytes: Size
     reads: bool
     writes: bool
 
@@ -43,6 +44,13 @@ class Work:
 class Kernel(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def identity(self) -> object:
+        """Equal for kernels that do the same, whatever their buffers and the values of their variables."""
+
+    def rebound(self, value: Evaluate) -> "Kernel":
+        """With other values of the variables among its arguments."""
 
     def prepare(self, operands: tuple[Operand, ...], values: ValueMode) -> Work: ...
 
@@ -110,8 +118,9 @@ class Barrier(Command):
 @dataclass(frozen=True, kw_only=True)
 class HostCall(Command):
     name: str
-    function: Callable[[], object]
+    #: Given the slots' bytes, or `None` and why they have no values. What it returns goes into the trace.
+    function: Callable[[list[Array] | None, str], str]
 
 
 def advances_timeline(command: Command) -> bool:
-    return isinstance(command, Launch | Copy)
+    return isinstance(command, Launch | Copy | HostCall)

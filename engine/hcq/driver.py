@@ -4,6 +4,7 @@ The simulation only runs while the host waits. Each command carries the time at 
 starts no earlier, so the result is that of a device that had run all along.
 """
 
+import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 
@@ -13,9 +14,11 @@ from kprof.engine.core.errors import KprofError
 from kprof.engine.core.site import Site
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.executor import Executor
+from kprof.engine.hcq.link import Bound, Link, Linked
+from kprof.engine.hcq.native import NativeExecutor
 from kprof.engine.hcq.queue import HardwareQueue, QueueSpec
-from kprof.engine.hcq.schedule import Bound, Linked
 from kprof.engine.hcq.signal import Mark, Signal
+from kprof.engine.hcq.slots import Ring
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.machine import Machine
 from kprof.trace import schema
@@ -30,19 +33,21 @@ class Driver:
     def __init__(self, device: Device, recorder: Recorder, values: commands.ValueMode) -> None:
         self.device, self.recorder = device, recorder
         self.machine = Machine(device, recorder)
-        self.executor = Executor(self.machine, values)
+        self.executor = (NativeExecutor if device.measured else Executor)(self.machine, values)
         self.allocator = self.executor.allocator
         self.now_ps = 0  # the host's clock; the device's is never ahead of it while the script runs
         self.driving = False
         self.stopped: str | None = None  # why it takes no more work
         self.threaded = False  # a greenlet cannot change threads, so once several use the device none stays suspended
-        self.queues: list[HardwareQueue] = []
+        self.queues: dict[Signal, HardwareQueue] = {}  # by timeline
+        self.ring = Ring(self.signal)
         self._names: set[tuple[str, str]] = set()
         self._awake = False
         self._thread = threading.get_ident()
+        #: The timelines of the two queues that kprof orders itself.
         self.implicit = {
-            "compute": self.queue(QueueSpec("compute", "compute", explicit=False), timeline="timeline"),
-            "copy": self.queue(QueueSpec("copy", "copy", explicit=False)),
+            "compute": self.queue(QueueSpec("compute", "compute", explicit=False), timeline="timeline").timeline,
+            "copy": self.queue(QueueSpec("copy", "copy", explicit=False)).timeline,
         }
 
     def signal(self, name: str, value: int = 0) -> Signal:
@@ -51,35 +56,75 @@ class Driver:
     def queue(self, spec: QueueSpec, timeline: str = "") -> HardwareQueue:
         spec = QueueSpec(self._unique("queue", spec.name), spec.kind, spec.explicit)
         queue = HardwareQueue(self.executor, spec, self.signal(timeline or f"{spec.name}.done"), self.now_ps)
-        self.queues.append(queue)
+        self.queues[queue.timeline] = queue
         return queue
 
     # Submitting
 
-    def run(self, linked: Linked, queues: Mapping[str, HardwareQueue], site: Site, user_ordered: bool) -> list[Mark]:
+    def pass_fence(self, link: Link, site: Site, arm: bool = False) -> None:
+        """Wait until a link's last run has finished, after which its slots may be patched."""
+        while behind := link.fence.try_pass(arm):
+            self.wait(*behind, f"fence of {link.owner}", site)
+
+    def run(
+        self, linked: Linked, site: Site, user_ordered: bool = False, variables: Mapping[str, int] | None = None
+    ) -> list[Mark]:
         """Submit each stream to its queue. Returns what to wait for to see the schedule done.
 
         The schedule waits for earlier work on its buffers, but not for that of explicit queues if it is
         `user_ordered`: that order is the user's job.
         """
-        if any(buffer.dropped_ps is not None for buffer in linked.temporaries):
-            raise ValueError("this linked schedule has run, and its arenas are gone; link it again")
-        bases = {name: (queue.timeline, queue.issued) for name, queue in queues.items()}
+        link = linked.link
+        if (link.runs and not link.owner) or any(buffer.dropped_ps is not None for buffer in linked.temporaries):
+            raise ValueError("this linked schedule has run, and its arenas and slots are gone; link it again")
+        queues = {name: self.queues[timeline] for name, timeline in link.timelines.items()}
         # All the waits for earlier schedules are found before this one's own accesses are noted.
-        batches = {
-            name: list(_with_waits(queues[name], stream, bases, user_ordered))
-            for name, stream in linked.streams.items()
-        }
+        batches = {name: list(_with_waits(queues[name], bound, user_ordered)) for name, bound in linked.bound.items()}
+        row, ended = self._begin_run(link, len(batches), site, variables or {})
         for name in sorted(batches, key=lambda name: name != "copy"):  # uploads first: kernels wait for them
-            queue = queues[name]
+            queue, batch = queues[name], batches[name]
             self._spend(self.device.host.submit, "submit", f"submit to {queue.name}", site)
-            for bound in batches[name]:
-                queue.push(bound, self.now_ps)
+            for at, bound in enumerate(batch, 1):
+                queue.push(bound, self.now_ps, row.id, ended if at == len(batch) else None)
                 for operand in bound.operands:
                     operand.note_use(queue.timeline, queue.issued, queue.explicit)
         for buffer in linked.temporaries:
             self.allocator.drop(buffer, self.now_ps)
-        return [(queues[name].timeline, queues[name].issued) for name in batches]
+        return link.fence.marks
+
+    def _begin_run(
+        self, link: Link, streams: int, site: Site, variables: Mapping[str, int]
+    ) -> tuple[schema.Schedule, Callable[[int], None]]:
+        """Pass the fence. Returns the run's row, and what to call as each stream ends."""
+        self.pass_fence(link, site, arm=True)
+        slots, link.runs = link.slots, link.runs + 1
+        for signal in slots.signals.values():
+            signal.set(signal.value, self.now_ps, None)  # the trace has yet to learn that the fence re-armed it
+        row = schema.Schedule(
+            id=self.recorder.next_id(schema.Schedule),
+            name=link.owner,
+            replay=link.runs if link.owner else 0,
+            variables=json.dumps(variables),
+            slots=len(slots.words),
+            ring_offset=slots.ring_offset,
+            signals=json.dumps([signal.name for signal in slots.signals.values()]),
+            announced=json.dumps({timeline.name: value for timeline, value in link.fence.marks}),
+            fence="compiled" if link.fence.compiled else "interpreted",
+            source_id=self.executor.source_id(site),
+            start_ps=self.now_ps,
+            end_ps=None,
+        )
+        self.recorder.put(row)
+
+        def ended(now_ps: int) -> None:
+            nonlocal streams
+            streams -= 1
+            if not streams:
+                self.recorder.put(row._replace(end_ps=now_ps))
+                if slots.lent:
+                    self.ring.take_back(slots)
+
+        return row, ended
 
     # Waiting
 
@@ -171,20 +216,12 @@ class Driver:
         return unique
 
 
-def _with_waits(
-    queue: HardwareQueue, stream: tuple[Bound, ...], bases: Mapping[str, Mark], user_ordered: bool
-) -> Iterator[Bound]:
-    """A stream with its derived waits made absolute, and with waits for earlier work on its buffers."""
+def _with_waits(queue: HardwareQueue, stream: tuple[Bound, ...], user_ordered: bool) -> Iterator[Bound]:
+    """A stream with waits for earlier schedules' work on its buffers."""
     for bound in stream:
-        command = bound.command
-        if isinstance(command, commands.After):
-            timeline, base = bases[command.queue]
-            marks = [(timeline, base + command.count)]
-        else:
-            marks = [mark for operand in bound.operands for mark in operand.unfinished(explicit=not user_ordered)]
+        marks = [mark for operand in bound.operands for mark in operand.unfinished(explicit=not user_ordered)]
         for timeline, value in sorted(marks, key=lambda mark: -mark[1]):
             if timeline is not queue.timeline and value > queue.waited.get(timeline, 0):
                 queue.waited[timeline] = value
-                yield Bound(commands.Wait(site=command.site, signal=timeline, value=value))
-        if not isinstance(command, commands.After):
-            yield bound
+                yield Bound(commands.Wait(site=bound.command.site, signal=timeline, value=value))
+        yield bound

@@ -1,5 +1,6 @@
 """Carrying out the commands that do work: launches, copies and host calls."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Generator
 from typing import Any
@@ -11,8 +12,11 @@ import simpy
 from kprof.engine.core.errors import Fault, NoValuesError
 from kprof.engine.core.site import Line, Region, Site, describe
 from kprof.engine.hcq import commands
-from kprof.engine.hcq.buffers import NO_VALUES, Allocator, Operand, always_computed
+from kprof.engine.hcq.allocator import Allocator
+from kprof.engine.hcq.buffers import NO_VALUES, Operand, always_computed
+from kprof.engine.sim import mmu
 from kprof.engine.sim.machine import Machine, Outcome
+from kprof.engine.sim.memory import HOST
 from kprof.trace import schema
 
 Process = Generator[simpy.Event, Any, None]
@@ -38,6 +42,10 @@ class Executor:
 
     def source_id(self, site: Site) -> int | None:
         return self.recorder.source_id(site.line) if site.line else None
+
+    def turn(self) -> simpy.resources.resource.Request | None:
+        """What a launch, a copy or a host call has to hold, if they cannot overlap."""
+        return None
 
     def record_finding(self, fault: Fault, time_ps: int, launch_id: int | None = None) -> None:
         if fault.recorded:
@@ -66,30 +74,21 @@ class Executor:
             detail_id=0,
             start_ps=self.now_ps,
             end_ps=None,
-            programs=work.job.programs,
+            programs=1 if self.machine.device.measured else work.job.programs,
             tiling=work.tiling,
             setup=command.setup,
             estimated=work.estimated,
         )
         self.recorder.put(row)
-        finish, error = _attempt(work.begin)
-        launch_ps = self.machine.device.queue.launch
-        yield self.env.timeout(launch_ps)
-
-        detail_id, done = self.machine.launch(work.job, row.start_ps)
-        row = row._replace(detail_id=detail_id)
-        self.recorder.put(row)
-        outcome: Outcome = yield done
-        if finish is not None:
-            _, error = _attempt(finish)
-        error = error or outcome.error
-        totals = outcome.totals
+        outcome, bound = yield from self._run(work, row)
+        totals, error = outcome.totals, outcome.error
         self.recorder.put(
             row._replace(
+                detail_id=outcome.detail_id,
                 end_ps=self.now_ps,
                 flops=totals.flops if work.flops is None else work.flops,
                 bytes=totals.dma_bytes if work.size_bytes is None else work.size_bytes,
-                bound="launch" if launch_ps >= outcome.duration_ps else totals.bound,
+                bound=bound,
                 dma_bytes=totals.dma_bytes,
                 link_bytes=totals.link_bytes,
                 gemm_ps=totals.gemm_ps,
@@ -114,7 +113,8 @@ class Executor:
         target = next((operand for operand in operands if operand.writes), None)
         source = next((operand for operand in operands if operand.reads), None)
         direction = "device" if target and source else "upload" if target else "download"
-        ends = (source.mapping.hbm if source else None, target.mapping.hbm if target else None)
+        ends = [(operand.mapping, operand.address) if operand else None for operand in (source, target)]
+        flows = mmu.flows(ends[0], ends[1], operands[0].size_bytes)
         row = schema.Copy(
             id=self.recorder.next_id(schema.Copy),
             command_id=queued.id,
@@ -127,24 +127,66 @@ class Executor:
             start_ps=self.now_ps,
             end_ps=None,
             setup=command.setup,
+            flows=json.dumps([flow for flow in flows if flow[0] != flow[1] and HOST not in flow[:2]]),
         )
         self.recorder.put(row)
-        with self._engines[direction].request() as turn:
-            yield turn
-            finish = self._begin_copy(target, source, command.host, command.site)
-            claim = self.machine.begin_copy(*ends, row.bytes)
-            yield self.env.timeout(claim.duration_ps)
-            self.machine.end_copy(*ends, claim)
-            finish()
-        self.recorder.put(row._replace(end_ps=self.now_ps, link_bytes=claim.link_bytes))
+        link_bytes = yield from self._move(
+            lambda: self._begin_copy(target, source, command.host, command.site), flows, row
+        )
+        self.recorder.put(row._replace(end_ps=self.now_ps, link_bytes=link_bytes))
 
-    def call(self, command: commands.HostCall) -> Process:
-        """The function runs on the host, one trip over the host's link away."""
+    def call(self, command: commands.HostCall, operands: tuple[Operand, ...]) -> Generator[simpy.Event, Any, str]:
+        """Returns what the function gave, as text."""
+        result = ""
+
+        def run() -> None:
+            nonlocal result
+            missing = missing_values(operands, self.values)
+            result, error = attempt(lambda: command.function(None if missing else [o.data for o in operands], missing))
+            for operand in operands:
+                if operand.writes:  # it may have written only a part
+                    operand.mark_written(missing or operand.buffer.missing)
+            if error is not None:
+                error.add_note(f"in the host call queued at {describe(command.site.line)}")
+                if isinstance(error, Fault):
+                    self.record_finding(error, self.now_ps)
+                self.errors.append(error)
+
+        yield from self._on_host(run)
+        return result or ""
+
+    # What takes time
+
+    def _run(self, work: commands.Work, row: schema.Launch) -> Generator[simpy.Event, Any, tuple[Outcome, str]]:
+        """Returns how it went, and what limited it."""
+        finish, error = attempt(work.begin)
+        launch_ps = self.machine.device.queue.launch
+        yield self.env.timeout(launch_ps)
+        detail_id, done = self.machine.launch(work.job, row.start_ps)
+        self.recorder.put(row._replace(detail_id=detail_id))
+        outcome: Outcome = yield done
+        if finish is not None:
+            _, error = attempt(finish)
+        bound = "launch" if launch_ps >= outcome.duration_ps else outcome.totals.bound
+        return dataclasses.replace(outcome, error=error) if error else outcome, bound
+
+    def _move(
+        self, begin: Callable[[], Callable[[], None]], flows: mmu.Flows, row: schema.Copy
+    ) -> Generator[simpy.Event, Any, int]:
+        """Returns the bytes that crossed between chips."""
+        with self._engines[row.direction].request() as turn:
+            yield turn
+            finish = begin()
+            claim = self.machine.begin_copy(flows, row.bytes)
+            yield self.env.timeout(claim.duration_ps)
+            self.machine.end_copy(claim)
+            finish()
+        return claim.link_bytes
+
+    def _on_host(self, function: Callable[[], None]) -> Process:
+        """The host is one trip over its link away."""
         yield self.env.timeout(self.machine.device.host.latency)
-        _, error = _attempt(command.function)
-        if error is not None:
-            error.add_note(f"in the host call queued at {describe(command.site.line)}")
-            self.errors.append(error)
+        function()
         yield self.env.timeout(self.machine.device.host.latency)
 
     def _begin_copy(
@@ -187,11 +229,18 @@ class Executor:
         return self._regions[region]
 
 
+def missing_values(operands: tuple[Operand, ...], values: commands.ValueMode) -> str:
+    """Why something that works on these bytes cannot compute real values, if it cannot."""
+    if values == "none" and not all(always_computed(o.buffer.spec.dtype, o.buffer.spec.size_bytes) for o in operands):
+        return NO_VALUES
+    return next((operand.buffer.missing for operand in operands if operand.reads and operand.buffer.missing), "")
+
+
 def _bytes(array: Any) -> Any:
     return array.reshape(-1).view(np.uint8)
 
 
-def _attempt(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+def attempt(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
     """Run code that may raise without ending the queue's process."""
     try:
         return function(), None

@@ -1,7 +1,8 @@
 """A hardware queue: a SimPy process that carries out its commands in order."""
 
+import contextlib
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,16 +11,17 @@ import simpy
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.executor import Executor
-from kprof.engine.hcq.schedule import Bound
+from kprof.engine.hcq.link import Bound
 from kprof.engine.hcq.signal import Signal
 from kprof.trace import schema
 
 
 class Entry(NamedTuple):
-    command: commands.Command
-    operands: tuple[Operand, ...]
+    bound: Bound
     row: schema.Command
     accesses: tuple[schema.Access, ...]
+    ready_ps: int  # it has been submitted, and its buffers are mapped
+    ended: Callable[[int], None] | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class HardwareQueue:
     def __init__(self, executor: Executor, spec: QueueSpec, timeline: Signal, now_ps: int) -> None:
         self.name, self.explicit = spec.name, spec.explicit
         self.timeline = timeline
-        self.issued = 0  # the timeline's value once all that has been submitted is done
+        self.issued = 0  # the timeline's value once all that has been pushed is done
         self.waited: dict[Signal, int] = {}  # the highest value of each timeline that it has been told to await
         self.pending: deque[Entry] = deque()  # the first is the one in progress
         self._executor, self._recorder, self._env = executor, executor.recorder, executor.env
@@ -42,8 +44,9 @@ class HardwareQueue:
         self._recorder.put(schema.Queue(self._id, spec.name, spec.kind, timeline.id, now_ps))
         self._env.process(self._serve())
 
-    def push(self, bound: Bound, submit_ps: int) -> None:
-        command, operands = bound
+    def push(self, bound: Bound, submit_ps: int, schedule_id: int, ended: Callable[[int], None] | None) -> None:
+        """`ended` is called with the time at which the command ends."""
+        command, operands, *_ = bound
         kind, name, signal, value = self._describe(command, operands)
         row = schema.Command(
             id=self._recorder.next_id(schema.Command),
@@ -57,6 +60,7 @@ class HardwareQueue:
             value=value,
             released_by=None,
             source_id=self._executor.source_id(command.site),
+            schedule_id=schedule_id,
         )
         self._recorder.put(row)
         accesses = tuple(
@@ -67,7 +71,8 @@ class HardwareQueue:
             operand.buffer.queued += 1
             self._recorder.put(access)
         self._executor.queued += 1
-        self.pending.append(Entry(command, operands, row, accesses))
+        ready_ps = max([submit_ps, *(operand.buffer.block.ready_ps for operand in operands)])
+        self.pending.append(Entry(bound, row, accesses, ready_ps, ended))
         if not self._work_arrived.triggered:
             self._work_arrived.succeed()
 
@@ -89,7 +94,7 @@ class HardwareQueue:
             case commands.Timestamp(signal=signal):
                 return "timestamp", f"timestamp {signal.name}", signal, None
             case commands.HostCall(name=name):
-                return "call", f"call {name}", None, None
+                return "call", f"call {name}", self.timeline, self.issued
         return "barrier", "barrier", None, None
 
     def _serve(self) -> Generator[simpy.Event, Any, None]:
@@ -98,13 +103,20 @@ class HardwareQueue:
             if not self.pending:
                 self._work_arrived = env.event()
                 yield self._work_arrived
-            if self.pending[0].row.submit_ps > env.now:
-                yield env.timeout(self.pending[0].row.submit_ps - env.now)
-            yield from self._carry_out(self.pending[0])
+            entry = self.pending[0]
+            if entry.ready_ps > env.now:
+                yield env.timeout(entry.ready_ps - env.now)
+            turn = self._executor.turn() if commands.advances_timeline(entry.bound.command) else None
+            with turn or contextlib.nullcontext():
+                if turn:
+                    yield turn
+                yield from self._carry_out(entry)
+            del entry  # an idle queue keeps nothing alive
 
     def _carry_out(self, entry: Entry) -> Generator[simpy.Event, Any, None]:
-        command, operands, row, accesses = entry
+        (command, linked, words, sets), row, accesses, _, ended = entry
         executor, env = self._executor, self._env
+        operands = tuple(operand.at(word, executor.machine.memory) for operand, word in zip(linked, words, strict=True))
         row = row._replace(start_ps=executor.now_ps)
         self._recorder.put(row)
         for operand in operands:
@@ -117,7 +129,7 @@ class HardwareQueue:
             case commands.Copy():
                 yield from executor.copy(command, operands, row)
             case commands.HostCall():
-                yield from executor.call(command)
+                row = row._replace(result=(yield from executor.call(command, operands)))
             case commands.Wait(signal=signal, value=value):
                 if signal.value < value:
                     passed = env.event()
@@ -134,10 +146,14 @@ class HardwareQueue:
         for operand in operands:
             executor.allocator.used(operand.buffer, now_ps)
         match command:
-            case commands.Launch() | commands.Copy():
+            case commands.Launch() | commands.Copy() | commands.HostCall():
                 self.timeline.set(self.timeline.value + 1, now_ps, row.id)
             case commands.SetSignal(signal=signal, value=value):
                 signal.set(value, now_ps, row.id)
             case commands.Timestamp(signal=signal):
                 signal.set(signal.value, now_ps, row.id)
+        if sets:
+            sets[0].set(sets[1], now_ps, row.id)
+        if ended:
+            ended(now_ps)
         executor.ended()

@@ -1,14 +1,18 @@
-"""The life of a schedule: it is compiled (planned and ordered, with no addresses), linked, and then run."""
+"""Compiling a schedule: it is planned, and its queues are ordered. No address is known yet."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from kprof.engine.hcq.buffers import Allocator, Buffer, BufferSpec, Operand
+from kprof.engine.core import symbolic
+from kprof.engine.hcq.buffers import BufferSpec
 from kprof.engine.hcq.commands import After, Command, Copy, advances_timeline
 from kprof.engine.planner.plan import Plan, Request, Use, plan
 from kprof.engine.sim.memory import ALIGNMENT
+
+SPREAD = "spread."  # begins the names of arenas that lie in every cube, at the same size in each
 
 
 class Step(NamedTuple):
@@ -32,26 +36,29 @@ class Compiled:
     plan: Plan
     streams: Mapping[str, tuple[Command, ...]]
 
-
-class Bound(NamedTuple):
-    command: Command
-    operands: tuple[Operand, ...] = ()
-
-
-@dataclass(frozen=True)
-class Linked:
-    """The same commands with addresses. It owns its temporaries, which last for one run."""
-
-    streams: Mapping[str, tuple[Bound, ...]]
-    temporaries: tuple[Buffer, ...]
+    @cached_property
+    def awaited(self) -> dict[str, set[int]]:
+        """Each queue that another waits for, and the counts that it has to signal."""
+        found: dict[str, set[int]] = defaultdict(set)
+        for stream in self.streams.values():
+            for command in stream:
+                if isinstance(command, After):
+                    found[command.queue].add(command.count)
+        return dict(found)
 
 
-def compile_schedule(schedule: Schedule | Compiled | Linked) -> Compiled | Linked:
-    if not isinstance(schedule, Schedule):
+def compile_schedule(
+    schedule: Schedule | Compiled, cubes: int = 1, largest: symbolic.Evaluate = symbolic.peek
+) -> Compiled:
+    """The plan has room for each symbolic size at its `largest`."""
+    if isinstance(schedule, Compiled):
         return schedule
     steps = schedule.steps
     planned = plan(
-        [Request(spec.size_bytes, spec.pinned) for spec in schedule.buffers],
+        [
+            Request(max(spec.resized(largest).part_sizes(cubes)), spec.pinned, SPREAD if spec.split else "")
+            for spec in schedule.buffers
+        ],
         [Use(queue, tuple(slot.buffer for slot in c.slots), isinstance(c, Copy)) for queue, c in steps],
         ALIGNMENT,
     )
@@ -72,25 +79,6 @@ def compile_schedule(schedule: Schedule | Compiled | Linked) -> Compiled | Linke
         issued[queue] += advances_timeline(command)
         counts.append(issued[queue])
     return Compiled(schedule.buffers, planned, {queue: tuple(stream) for queue, stream in streams.items()})
-
-
-def link(compiled: Compiled | Linked, pinned: Mapping[int, Buffer], allocator: Allocator, now_ps: int) -> Linked:
-    """Allocate the arenas and patch in addresses. `pinned` gives the buffer for each pinned slot."""
-    if isinstance(compiled, Linked):
-        return compiled
-    line = next((c.site.line for stream in compiled.streams.values() for c in reversed(stream)), None)
-    blocks = allocator.arenas(compiled.plan.arenas.items(), line, now_ps)
-    temporaries = {
-        slot: allocator.place(compiled.buffers[slot], blocks[arena], offset)
-        for slot, (arena, offset) in compiled.plan.placements.items()
-    }
-    buffers = {**pinned, **temporaries}
-
-    def bind(command: Command) -> Bound:
-        return Bound(command, tuple(Operand(buffers[slot.buffer], *slot[1:]) for slot in command.slots))
-
-    streams = {queue: tuple(map(bind, stream)) for queue, stream in compiled.streams.items()}
-    return Linked(streams, tuple(temporaries.values()))
 
 
 def _dependencies(steps: tuple[Step, ...]) -> list[set[int]]:

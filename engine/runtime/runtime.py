@@ -4,24 +4,28 @@ import contextlib
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from kprof.engine.checks import deadlock
 from kprof.engine.compiler.kernel import Compiler
+from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import KprofError, NoValuesError, OutOfMemory
-from kprof.engine.core.site import Site, describe, here, warn
+from kprof.engine.core.site import Region, Site, describe, here, warn
 from kprof.engine.graph.node import HostData, Node, next_serial, pending_readers, unused_nodes
 from kprof.engine.hcq import commands
-from kprof.engine.hcq.buffers import Buffer, Operand
+from kprof.engine.hcq.buffers import Buffer
 from kprof.engine.hcq.driver import Driver, Stalled
+from kprof.engine.hcq.link import Link, Linked, link, own_link
 from kprof.engine.hcq.queue import HardwareQueue
-from kprof.engine.hcq.schedule import Compiled, Linked, Schedule, Step, compile_schedule, link
+from kprof.engine.hcq.schedule import Compiled, Schedule, Step, compile_schedule
 from kprof.engine.hcq.signal import Mark
-from kprof.engine.runtime import scheduler
+from kprof.engine.runtime import scheduler, tape
 from kprof.engine.runtime.collector import Collector
 from kprof.engine.sim.device import Device
+from kprof.engine.sim.memory import HOST
 from kprof.trace.writer import Recorder, Writer
 
 _lock = threading.RLock()  # one for all runtimes: tensors move between them
@@ -46,6 +50,8 @@ class Runtime:
         self.compiler = Compiler(device, recorder)
         self.collector = Collector(in_charge=isinstance(recorder, Writer))
         self.dropped: deque[Buffer] = deque()
+        self.kept: WeakKeyDictionary[object, object] = WeakKeyDictionary()  # what each jit has captured here
+        self._taping: set[tape.Tape] = set()
         # A recording leaves alone the lazy tensors that were made before it.
         self._first_serial = next_serial() if isinstance(recorder, Writer) else 0
         self._fallbacks: Counter[str] = Counter()
@@ -81,89 +87,156 @@ class Runtime:
     def realize(self, roots: Sequence[Node]) -> None:
         """Schedule the nodes, and all that they need."""
         with self.call():
-            site = here()
+            site, taped = here(), self._tape()
             pending = scheduler.pending_nodes(roots, self._adopt)
+            if taped and (earlier := taped.earlier(pending, roots)):
+                self._realize(scheduler.pending_nodes(earlier, self._adopt), earlier, site, None)
+                pending = scheduler.pending_nodes(roots, self._adopt)
             if pending:
-                self._keep_in_step(site)
-                self._realize(pending, list(roots), site)
+                self._realize(pending, list(roots), site, taped)
 
     def submit(
         self, steps: Sequence[commands.Command], nodes: list[Node], written: list[Node], queue: HardwareQueue | None
     ) -> None:
         """Give commands on the memory of `nodes` to an explicit queue or, with `None`, to the compute queue."""
-        # What reads a node that is about to change runs first, so that it does not see the change.
-        self.realize([*nodes, *(reader for node in written for reader in pending_readers(node))])
-        buffers = [node.resident.buffer for node in nodes]
+        self._realize_for(nodes, written)
+        buffers = {slot: node.resident.buffer for slot, node in enumerate(nodes)}
         with self.call():
             site = here()
             if queue is None:
                 self._keep_in_step(site)
-            schedule = Schedule(tuple(b.spec for b in buffers), tuple(Step("compute", step) for step in steps))
-            marks = self._run(
-                schedule, buffers, {"compute": queue} if queue else self.driver.implicit, site, bool(queue)
+            else:
+                tape.unrepeatable("submits to a queue of its own")
+            schedule = Schedule(tuple(b.spec for b in buffers.values()), tuple(Step("compute", step) for step in steps))
+            if queue is None and (taped := self._tape()):
+                taped.add(schedule, buffers, dict(enumerate(nodes)))
+            timelines = {"compute": queue.timeline} if queue else self.driver.implicit
+            marks = self.driver.run(
+                link(compile_schedule(schedule), buffers, timelines, self.driver), site, bool(queue)
             )
             self.collector.count(len(steps), 0)
             if queue is None:
                 self._in_flight.append(marks)
 
-    def _realize(self, pending: list[Node], roots: list[Node], site: Site) -> None:
-        try:
+    def map_host(self, node: Node, data: Array) -> None:
+        """Give a node the host's own bytes for its memory."""
+        tape.unrepeatable("maps an array")
+        with self.call():
+            spec = scheduler.spec_of(node, "mapped", pinned=True)
+            node.finish(Resident(self, self.driver.allocator.pinned(spec, self.driver.now_ps, data)))
+
+    def _realize_for(self, nodes: Sequence[Node], written: Sequence[Node]) -> None:
+        """What reads a node that is about to change runs first, so that it does not see the change."""
+        self.realize([*nodes, *(reader for node in written for reader in pending_readers(node))])
+
+    def _realize(self, pending: list[Node], roots: list[Node], site: Site, taped: tape.Tape | None) -> None:
+        self._keep_in_step(site)
+        with self._finding():
             planned = scheduler.schedule(pending, roots, self.compiler)
-            compiled = compile_schedule(planned.schedule)
-            assert isinstance(compiled, Compiled)
-            try:
-                residents, linked = self._link(planned, compiled)
-            except OutOfMemory:
-                linked = None
-            if linked is None:
-                self.collector.collect()
-                self._drain_for_memory(site)
-                residents, linked = self._link(planned, compiled)
-        except OutOfMemory as fault:
-            self.driver.executor.record_finding(fault, self.driver.now_ps)
-            raise
-        marks = self.driver.run(linked, self.driver.implicit, site, user_ordered=False)
-        if marks:
-            self._in_flight.append(marks)
-        new = [spec for spec, home in zip(compiled.buffers, planned.homes, strict=True) if home.resident is None]
-        self.collector.count(len(planned.schedule.steps), sum(spec.size_bytes for spec in new if spec.pinned))
+            known = {slot: home for slot, home in enumerate(planned.homes) if home.resident}
+            compiled = compile_schedule(planned.schedule, self.device.cube_count)
+            residents, linked = self._link(compiled, known, site)
+        if taped:
+            taped.add(planned.schedule, {slot: held.buffer for slot, held in residents.items()}, known)
+        self._run(linked, known, site, {})
         for node, slot in planned.computed.items():
             node.finish(residents.get(slot))
 
-    def _link(self, planned: scheduler.Scheduled, compiled: Compiled) -> tuple[dict[int, Resident], Linked]:
-        allocator, now_ps = self.driver.allocator, self.driver.now_ps
-        residents: dict[int, Resident] = {}
+    def _link(
+        self,
+        compiled: Compiled,
+        known: Mapping[int, Node],
+        site: Site,
+        kept: Link | None = None,
+        value: symbolic.Evaluate = symbolic.peek,
+    ) -> tuple[dict[int, Resident], Linked]:
+        """Allocate what a schedule needs. If that does not fit, wait for all that can be freed, and try again."""
+
+        def attempt() -> tuple[dict[int, Resident], Linked]:
+            driver, residents = self.driver, {slot: node.resident for slot, node in known.items()}
+            try:
+                for slot, spec in enumerate(compiled.buffers):
+                    if spec.pinned and slot not in known:
+                        residents[slot] = Resident(self, driver.allocator.pinned(spec, driver.now_ps))
+                buffers = {slot: held.buffer for slot, held in residents.items()}
+                return residents, link(compiled, buffers, driver.implicit, driver, kept, value)
+            except OutOfMemory:
+                residents.clear()
+                raise
+
+        with contextlib.suppress(OutOfMemory):
+            return attempt()
+        self.collector.collect()
+        self._drain_for_memory(site)
+        return attempt()
+
+    def _run(self, linked: Linked, known: Mapping[int, Node], site: Site, variables: Mapping[str, int]) -> None:
+        if linked.bound:
+            self._in_flight.append(self.driver.run(linked, site, variables=variables))
+        new = [spec.size_bytes for slot, spec in enumerate(linked.buffers) if spec.pinned and slot not in known]
+        self.collector.count(sum(map(len, linked.bound.values())), sum(new))
+
+    @contextlib.contextmanager
+    def _finding(self) -> Iterator[None]:
         try:
-            for slot, (spec, home) in enumerate(zip(compiled.buffers, planned.homes, strict=True)):
-                if spec.pinned:
-                    residents[slot] = home.resident or Resident(self, allocator.pinned(spec, now_ps))
-            return residents, link(compiled, {slot: held.buffer for slot, held in residents.items()}, allocator, now_ps)
-        except OutOfMemory:
-            residents.clear()
+            yield
+        except OutOfMemory as fault:
+            self.driver.executor.record_finding(fault, self.driver.now_ps)
             raise
 
-    def _run(
-        self,
-        schedule: Schedule,
-        buffers: Sequence[Buffer],
-        queues: Mapping[str, HardwareQueue],
-        site: Site,
-        user_ordered: bool,
-    ) -> list[Mark]:
-        linked = link(compile_schedule(schedule), dict(enumerate(buffers)), self.driver.allocator, self.driver.now_ps)
-        return self.driver.run(linked, queues, site, user_ordered)
-
     def _adopt(self, node: Node) -> None:
-        """A tensor that another run computed comes over through the host."""
+        """A tensor that another run computed comes over through the host. A mapped array is mapped again."""
         held = node.resident
         if held is not None and held.runtime is not self:
             node.kind, node.data, node.resident = "host", held.runtime.export(held.buffer), None
             node.name = held.buffer.spec.name
+            if held.buffer.mapping.hbm == HOST:
+                self.map_host(node, held.buffer.mapping.data)
+
+    # Replaying
+
+    @contextlib.contextmanager
+    def taping(self, taped: tape.Tape) -> Iterator[None]:
+        token = tape.current.set(taped)
+        self._taping.add(taped)
+        try:
+            yield
+        finally:
+            self._taping.remove(taped)
+            tape.current.reset(token)
+
+    def _tape(self) -> tape.Tape | None:
+        taped = tape.current.get()
+        if taped and taped not in self._taping:
+            tape.unrepeatable("uses another device")
+        return taped if taped in self._taping else None
+
+    def keep_link(self, name: str, compiled: Compiled, region: Region | None) -> tape.Replay:
+        with self.call():
+            return tape.Replay(compiled, own_link(compiled, self.driver.implicit, self.driver, name), region)
+
+    def replay(
+        self, replay: tape.Replay, known: Mapping[int, Node], value: symbolic.Evaluate, variables: Mapping[str, int]
+    ) -> dict[int, Resident]:
+        """Run a tape on the memory of `known`. Returns each pinned slot's buffer."""
+        with self.call():
+            self._realize_for(list(known.values()), [node for slot, node in known.items() if slot in replay.written])
+            site, driver = here(), self.driver
+            self._keep_in_step(site)
+            try:
+                driver.pass_fence(replay.link, site)
+            except Stalled:  # its last run waits for something that the script has yet to do, and keeps its slots
+                replay.link = own_link(replay.compiled, driver.implicit, driver, replay.link.owner)
+            with self._finding():
+                residents, linked = self._link(replay.again(value, site.region), known, site, replay.link, value)
+            self._run(linked, known, site, variables)
+            return residents
 
     # Waiting
 
     def read(self, node: Node, offset: int, size_bytes: int) -> Array:
         """Bytes of a node, on the host."""
+        tape.unrepeatable("reads a tensor's values")
         held, site = node.resident, here()
         if held is not None and held.runtime.stopped:
             array, missing = held.runtime.export(held.buffer)
@@ -182,15 +255,14 @@ class Runtime:
                 warn(message, site)
             host = commands.HostMemory(np.empty(size_bytes, np.uint8))
             copy = commands.Copy(site=site, slots=(commands.Slot(0, offset, size_bytes, True, False),), host=host)
-            (mark,) = self._run(
-                Schedule((buffer.spec,), (Step("copy", copy),)), [buffer], self.driver.implicit, site, True
-            )
+            compiled = compile_schedule(Schedule((buffer.spec,), (Step("copy", copy),)))
+            (mark,) = self.driver.run(link(compiled, {0: buffer}, self.driver.implicit, self.driver), site, True)
             self.wait(mark, f"read {buffer.spec.name}")
             return HostData(host.array, host.missing)
 
     def export(self, buffer: Buffer) -> HostData:
         """A buffer's bytes for another run, without touching this one's trace more than a wait does."""
-        whole = Operand(buffer, 0, buffer.spec.size_bytes, reads=True, writes=False)
+        whole = buffer.operand(0, buffer.spec.size_bytes, reads=True, writes=False)
         for mark in whole.unfinished(explicit=True):
             if self.stopped:
                 return HostData(None, f"its run stopped before computing it ({self.stopped})")
@@ -201,6 +273,7 @@ class Runtime:
 
     def wait(self, mark: Mark | None, why: str) -> None:
         """Block until a signal reaches a value or, with `None`, until every queue is idle."""
+        tape.unrepeatable("waits for the device")
         with self.call():
             site = here()
             try:
@@ -222,8 +295,9 @@ class Runtime:
 
     def finish_compute(self, why: str) -> None:
         """Wait for the compute queue, unless it is held up by a signal that the script has yet to set."""
+        tape.unrepeatable(f"waits, because {why},")
         with self.call(), contextlib.suppress(Stalled):
-            queue = self.driver.implicit["compute"]
+            queue = self.driver.queues[self.driver.implicit["compute"]]
             self.driver.wait(queue.timeline, queue.issued, why, here())
 
     def note_fallback(self, op: str) -> None:

@@ -28,6 +28,7 @@ def pending_nodes(roots: Iterable[Node], visit: Callable[[Node], None]) -> list[
         node = stack.pop()
         if node.serial not in seen:
             seen[node.serial] = node
+            node.check()
             visit(node)
             stack += node.inputs
             stack += [reader for reader in alive(node.after) if reader.kind != "done"]
@@ -51,12 +52,12 @@ def schedule(pending: list[Node], roots: list[Node], compiler: Compiler) -> Sche
         """A node's buffer. An upload is scheduled just ahead of the first kernel that needs it."""
         if node not in slots:
             slots[node] = len(specs)
-            specs.append(_spec(node, name, node in pinned))
+            specs.append(spec_of(node, name, node in pinned))
             if node.kind == "host":
-                target = Slot(slots[node], 0, specs[-1].size_bytes, reads=False, writes=True)
+                target = Slot(slots[node], 0, _size_bytes(node), reads=False, writes=True)
                 host = HostMemory(*node.data)
                 steps.append(Step("copy", Copy(site=node.site, slots=(target,), host=host, setup=True)))
-        return Slot(slots[node], 0, specs[slots[node]].size_bytes, reads, writes)
+        return Slot(slots[node], 0, _size_bytes(node), reads, writes)
 
     for group in groups:
         fused = emit(group, homes, in_memory)
@@ -84,11 +85,15 @@ def _survivors(pending: list[Node], in_memory: set[Node], roots: list[Node]) -> 
     return found
 
 
-def _spec(node: Node, kernel_name: str, pinned: bool) -> BufferSpec:
+def spec_of(node: Node, kernel_name: str, pinned: bool) -> BufferSpec:
     if node.resident is not None:
         spec: BufferSpec = node.resident.buffer.spec
         return spec
-    shape = tuple(map(symbolic.value, node.shape))
+    shape = tuple(map(symbolic.peek, node.shape))
     name = node.name or {"host": "input", "empty": kernel_name or "empty"}.get(node.kind, kernel_name)
-    size_bytes = symbolic.value(symbolic.product(shape)) * node.dtype.itemsize
-    return BufferSpec(name, node.dtype, shape, size_bytes, node.site.line, pinned)
+    size_bytes, variable = symbolic.peek(_size_bytes(node)), node.shape if shape != node.shape else ()
+    return BufferSpec(name, node.dtype, shape, size_bytes, node.site.line, pinned, node.split, variable)
+
+
+def _size_bytes(node: Node) -> symbolic.Size:
+    return symbolic.product(node.shape) * node.dtype.itemsize

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -15,8 +15,8 @@ from pydantic_core import ErrorDetails
 from kprof.engine.core.errors import DeviceError
 from kprof.engine.sim.units import Bytes, BytesPerSecond, Hertz, Picoseconds
 
-MAX_PES = 65_536
-Count = Annotated[int, Field(gt=0, strict=True)]
+MAX_PES, MAX_CUBES, MAX_COUNT = 65_536, 4_096, 1_048_576
+Count = Annotated[int, Field(gt=0, le=MAX_COUNT, strict=True)]
 
 
 class _Section(BaseModel):
@@ -51,11 +51,16 @@ class Dma(_Section):
     burst: Bytes
 
 
+class Mmu(_Section):
+    entry: Picoseconds
+
+
 class Gemm(_Section):
     rows: Count
     columns: Count
     passes: Annotated[
-        dict[Literal["8", "16", "32", "64"], Annotated[float, Field(gt=0, allow_inf_nan=False)]], Field(min_length=4)
+        dict[Literal["8", "16", "32", "64"], Annotated[float, Field(gt=0, le=MAX_COUNT, strict=True)]],
+        Field(min_length=4),
     ]
 
 
@@ -66,15 +71,18 @@ class Vector(_Section):
 
 class Pe(_Section):
     clock: Hertz
-    dispatch_cycles: Annotated[int, Field(ge=0, strict=True)]
+    dispatch_cycles: Annotated[int, Field(ge=0, le=MAX_COUNT, strict=True)]
     scratchpad: Bytes
     dma: Dma
+    mmu: Mmu
     gemm: Gemm
     vector: Vector
 
 
 class Device(_Section):
     """Times are in picoseconds, sizes in bytes and bandwidths in bytes a second."""
+
+    measured: ClassVar[bool] = False  # its times are real ones
 
     name: str
     description: str = ""
@@ -90,19 +98,45 @@ class Device(_Section):
     chip_link: Link
 
     @property
+    def cube_count(self) -> int:
+        return self.chips * self.cubes
+
+    @property
     def pe_count(self) -> int:
-        return self.chips * self.cubes * self.pes
+        return self.cube_count * self.pes
 
     @model_validator(mode="after")
     def _within_limits(self) -> "Device":
         if self.pe_count > MAX_PES:
             raise ValueError(f"chips × cubes × pes is {self.pe_count:,}, and the limit is {MAX_PES:,}")
+        if self.cube_count > MAX_CUBES:
+            raise ValueError(f"chips × cubes is {self.cube_count:,}, and the limit is {MAX_CUBES:,}")
         return self
+
+
+class _Measured(Device):
+    measured: ClassVar[bool] = True
+
+
+class Cpu(_Section):
+    """The host itself. To the queues and the planner it is one PE on which nothing has a modelled cost."""
+
+    name: str
+    description: str = ""
+    kind: Literal["cpu"]
+    memory: Bytes
+
+    def as_device(self) -> Device:
+        free: dict[str, object] = {key: "0 s" for key in _keys(Device) if key.endswith("latency")}
+        free |= dict.fromkeys(("host.submit", "queue.launch", "queue.command", "pe.mmu.entry"), "0 s")
+        free |= {"cubes": 1, "pes": 1, "pe.scratchpad": "1 TiB", "hbm.capacity": f"{self.memory} B"}
+        return _Measured.model_validate(_fields("npu", free) | {"name": self.name, "description": self.description})
 
 
 def bundled_names() -> list[str]:
     folder = resources.files(__package__) / "devices"
-    return sorted(file.name.removesuffix(".toml") for file in folder.iterdir() if file.name.endswith(".toml"))
+    names = (file.name.removesuffix(".toml") for file in folder.iterdir() if file.name.endswith(".toml"))
+    return sorted(names, key=lambda name: (name == "cpu", name))
 
 
 def device_text(name: str | os.PathLike[str]) -> str:
@@ -121,43 +155,70 @@ def device_text(name: str | os.PathLike[str]) -> str:
 
 def load_device(name: str | os.PathLike[str], overrides: Mapping[str, object] | None = None) -> Device:
     """A device by name or path. `overrides` replaces fields by dotted key, such as `pe.scratchpad`."""
+    fields = _fields(name, overrides or {})
+    model = Cpu if "kind" in fields else Device
+    try:
+        device = model.model_validate(fields)
+    except ValidationError as error:
+        errors = error.errors()
+        # A misspelt key is also a missing one, which need not be said twice.
+        meant = {_nearest(_key(each), model) for each in errors if each["type"] == "extra_forbidden"}
+        told = [each for each in errors if each["type"] != "missing" or _key(each) not in meant]
+        raise DeviceError(f"device {name}: {'; '.join(_explain(each, model) for each in told)}") from None
+    return device.as_device() if isinstance(device, Cpu) else device
+
+
+def _fields(name: str | os.PathLike[str], overrides: Mapping[str, object]) -> dict[str, Any]:
     try:
         fields = tomllib.loads(device_text(name))
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise DeviceError(f"{name} is not valid TOML: {error}") from None
-    for key, value in (overrides or {}).items():
-        _override(fields, key, value)
-    try:
-        return Device.model_validate(fields)
-    except ValidationError as error:
-        raise DeviceError(f"device {name}: {'; '.join(map(_explain, error.errors()))}") from None
+    for key, value in overrides.items():
+        _override(fields, key, value, Cpu if "kind" in fields else Device)
+    return fields
 
 
-def _override(fields: dict[str, Any], key: str, value: object) -> None:
+def _override(fields: dict[str, Any], key: str, value: object, model: type[BaseModel]) -> None:
     *sections, last = key.split(".")
     for section in sections:
         if not isinstance(fields.get(section), dict):
-            raise DeviceError(_unknown(key))
+            raise DeviceError(_unknown(key, model))
         fields = fields[section]
+    if isinstance(fields.get(last), dict):
+        raise DeviceError(f"{key} is a section; set one of {', '.join(f'{key}.{inner}' for inner in fields[last])}")
     if isinstance(value, str) and last not in ("name", "description"):
-        with contextlib.suppress(tomllib.TOMLDecodeError):  # a quantity needs no quotes on a command line
+        with contextlib.suppress(ValueError, RecursionError):  # a quantity needs no quotes on a command line
             value = tomllib.loads(f"value = {value}")["value"]
     fields[last] = value
 
 
-def _explain(error: ErrorDetails) -> str:
-    key = ".".join(map(str, error["loc"]))
+def _key(error: ErrorDetails) -> str:
+    return ".".join(str(part) for part in error["loc"] if part != "[key]")
+
+
+def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
+    key = _key(error)
     if error["type"] == "extra_forbidden":
-        return _unknown(key)
+        return _unknown(key, model)
     if error["type"] == "missing":
         return f"{key} is missing"
+    if error["type"] == "model_type":
+        return f"{key} must be a section, as in [{key}]"
     cause = error["msg"].removeprefix("Value error, ")
     return f"{key}: {cause[0].lower()}{cause[1:]}" if key else cause
 
 
-def _unknown(key: str) -> str:
-    nearest = difflib.get_close_matches(key, _keys(Device), n=1, cutoff=0.4)
-    return f"unknown key {key}" + (f" (did you mean {nearest[0]}?)" if nearest else "")
+def _nearest(key: str, model: type[BaseModel]) -> str:
+    """A key that ends the same, as when its section was left out, or else the key or section most like it."""
+    keys = _keys(model)
+    keys += dict.fromkeys(known.rpartition(".")[0] for known in keys if "." in known)
+    endings = [known for known in keys if known.endswith(f".{key.lower()}")]
+    return next(iter(endings or difflib.get_close_matches(key.lower(), keys, n=1, cutoff=0.4)), "")
+
+
+def _unknown(key: str, model: type[BaseModel]) -> str:
+    nearest = _nearest(key, model)
+    return f"unknown key {key} ({f'did you mean {nearest}?' if nearest else '`kprof devices NAME` prints them all'})"
 
 
 def _keys(model: type[BaseModel]) -> list[str]:

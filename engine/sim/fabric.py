@@ -1,9 +1,12 @@
 """HBMs and links: the bandwidth that PEs and copies share."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from kprof.engine.sim.costs import transfer_ps
 from kprof.engine.sim.device import Device
+from kprof.engine.sim.memory import HOST
+from kprof.engine.sim.mmu import Flows
 
 # A copy may claim this much of an HBM's unclaimed bandwidth, so that kernels beside it always move.
 _COPY_SHARE = 0.9
@@ -27,8 +30,7 @@ class Route(NamedTuple):
 
 class CopyClaim(NamedTuple):
     duration_ps: int
-    rate: int
-    channels: tuple[Channel, ...]
+    rates: tuple[tuple[Channel, int], ...]
     link_bytes: int
 
 
@@ -37,35 +39,41 @@ class Fabric:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self.hbms = [Channel(device.hbm.bandwidth, device.hbm.latency) for _ in range(device.chips * device.cubes)]
+        self.hbms = [Channel(device.hbm.bandwidth, device.hbm.latency) for _ in range(device.cube_count)]
+        self._host = [Channel(device.host.bandwidth, device.host.latency) for _ in ("read", "write")]
         self._links: dict[tuple[bool, int, int], Channel] = {}
 
     def route(self, cube: int, hbm: int, write: bool) -> Route:
-        """What a transfer between a PE of `cube` and the HBM of cube `hbm` passes through."""
-        channels = (self.hbms[hbm], *(self._link(cube, hbm) if write else self._link(hbm, cube)))
+        """What a transfer between a PE of `cube` and the HBM of cube `hbm`, or the host, passes through."""
+        links = self._link(cube, hbm) if write else self._link(hbm, cube)
+        channels = (self._host[write] if hbm == HOST else self.hbms[hbm], *links)
         return Route(channels, sum(c.latency_ps for c in channels), channels[-1].crosses_chips)
 
-    def claim(self, source: int | None, target: int | None, size_bytes: int) -> CopyClaim:
-        """Take bandwidth for a copy between HBMs, or between an HBM and the host (`None`), until `release`."""
-        hbms = tuple(self.hbms[hbm] for hbm in (source, target) if hbm is not None)
-        links = [] if source is None or target is None else self._link(source, target)
-        host = self._device.host
-        limits = [host.bandwidth if len(hbms) == 1 else self._device.copy_engine.bandwidth]
-        limits += [int(channel.bandwidth * _COPY_SHARE / hbms.count(channel)) for channel in hbms]
-        rate = max(1, min(limits + [int(link.bandwidth * _COPY_SHARE) for link in links]))
-        channels = (*hbms, *links)
-        for channel in channels:
-            channel.bandwidth -= rate
-        latency = sum(c.latency_ps for c in channels) + (host.latency if len(hbms) == 1 else 0)
-        link_bytes = size_bytes if any(link.crosses_chips for link in links) else 0
-        return CopyClaim(latency + transfer_ps(size_bytes, rate), rate, channels, link_bytes)
+    def claim(self, flows: Flows, size_bytes: int) -> CopyClaim:
+        """Take bandwidth for a copy until `release`. Its flows move together, at the pace of the slowest."""
+        host, size = self._device.host, max(1, size_bytes)
+        loads: Counter[Channel] = Counter()
+        latency_ps, limit = 0, self._device.copy_engine.bandwidth
+        for source, target, length in flows:
+            channels = [*(self.hbms[hbm] for hbm in (source, target) if hbm != HOST), *self._link(source, target)]
+            for channel in channels:
+                loads[channel] += length
+            with_host = HOST in (source, target)
+            limit = host.bandwidth if with_host else limit
+            latency_ps = max(latency_ps, sum(c.latency_ps for c in channels) + host.latency * with_host)
+        rate = max(1, min([limit, *(int(c.bandwidth * _COPY_SHARE * size / n) for c, n in loads.items() if n)]))
+        rates = tuple((channel, min(channel.bandwidth - 1, rate * load // size)) for channel, load in loads.items())
+        for channel, taken in rates:
+            channel.bandwidth -= taken
+        link_bytes = sum(load for channel, load in loads.items() if channel.crosses_chips)
+        return CopyClaim(latency_ps + transfer_ps(size_bytes, rate), rates, link_bytes)
 
     def release(self, claim: CopyClaim) -> None:
-        for channel in claim.channels:
-            channel.bandwidth += claim.rate
+        for channel, taken in claim.rates:
+            channel.bandwidth += taken
 
     def _link(self, source: int, target: int) -> list[Channel]:
-        if source == target:
+        if source == target or HOST in (source, target):
             return []
         chips = (source // self._device.cubes, target // self._device.cubes)
         crosses = chips[0] != chips[1]

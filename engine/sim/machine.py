@@ -1,7 +1,7 @@
 """Running launches on the PEs: handing out programs in waves, and reusing a launch that was seen before."""
 
 import heapq
-from collections import deque
+import itertools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
@@ -12,6 +12,7 @@ from kprof.engine.core.errors import Fault
 from kprof.engine.sim.detail import RAW_ROW, Detail, Totals
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.fabric import CopyClaim
+from kprof.engine.sim.mmu import Flows
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.program import Lock, Program
 from kprof.engine.sim.strand import Cancelled, Hardware, Pe, Strand
@@ -26,6 +27,8 @@ class Job:
     body: Callable[[Port], None]
     #: Equal for jobs that issue the same commands and have no other effect; `None` if it must always run.
     key: Hashable | None = None
+    #: If given, the PEs fall into this many equal groups, and each runs that many of the programs, in order.
+    shares: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,13 @@ class Execution:
         self.started = 0
         self.first_ps = int(machine.env.now)
         self.done = machine.env.event()
+        ends = itertools.accumulate(job.shares or (job.programs,), initial=0)
+        self._queued = [iter(range(*pair)) for pair in itertools.pairwise(ends)]
+        self._group_pes = machine.device.pe_count // len(self._queued)
+
+    def take(self, pe: int) -> int | None:
+        """The next program that may run on a PE."""
+        return next(self._queued[pe // self._group_pes], None)
 
     @property
     def has_more(self) -> bool:
@@ -80,8 +90,7 @@ class Machine(Hardware):
         self.executions: list[Execution] = []
         self._pes: dict[int, Pe] = {}
         self._idle = list(range(device.pe_count))
-        self._waiting: deque[Execution] = deque()
-        self._copies: list[tuple[int | None, int | None, int]] = []
+        self._copies: list[Hashable] = []
         self._arrivals = 0  # launches and copies that began or ended: anything that disturbs a launch
         self._seen: dict[Hashable, Outcome] = {}
 
@@ -101,7 +110,6 @@ class Machine(Hardware):
         arrivals = self._arrivals
         execution = Execution(self, job, start_ps)
         self.executions.append(execution)
-        self._waiting.append(execution)
 
         def remember(done: simpy.Event) -> None:
             outcome = done.value
@@ -113,15 +121,15 @@ class Machine(Hardware):
         self._finish_if_done(execution, int(self.env.now))
         return execution.detail.id, execution.done
 
-    def begin_copy(self, source: int | None, target: int | None, size_bytes: int) -> CopyClaim:
-        claim = self.fabric.claim(source, target, size_bytes)
-        self._copies.append((source, target, claim.rate))
+    def begin_copy(self, flows: Flows, size_bytes: int) -> CopyClaim:
+        claim = self.fabric.claim(flows, size_bytes)
+        self._copies.append(claim.rates)
         self._arrivals += 1
         return claim
 
-    def end_copy(self, source: int | None, target: int | None, claim: CopyClaim) -> None:
+    def end_copy(self, claim: CopyClaim) -> None:
         self.fabric.release(claim)
-        self._copies.remove((source, target, claim.rate))
+        self._copies.remove(claim.rates)
         self._arrivals += 1
 
     def abandon(self, time_ps: int) -> None:
@@ -137,18 +145,23 @@ class Machine(Hardware):
         self.executions.clear()
 
     def _hand_out(self, time_ps: int) -> None:
-        while self._idle and self._waiting:
-            execution = self._waiting[0]
-            if not execution.has_more:
-                self._waiting.popleft()
-                continue
-            number = heapq.heappop(self._idle)
-            if number not in self._pes:
-                self._pes[number] = Pe(number, number // self.device.pes)
-            program = Program(self, execution, self._pes[number], execution.started, time_ps)
-            execution.resident[program.program] = program
-            execution.started += 1
-            self._start(execution, program)
+        for execution in self.executions:
+            passed = []
+            while self._idle and execution.has_more:
+                number = heapq.heappop(self._idle)
+                taken = execution.take(number)
+                if taken is None:
+                    passed.append(number)
+                    continue
+                if number not in self._pes:
+                    self._pes[number] = Pe(number, number // self.device.pes)
+                program = execution.resident[taken] = Program(self, execution, self._pes[number], taken, time_ps)
+                execution.started += 1
+                self._start(execution, program)
+            for number in passed:
+                heapq.heappush(self._idle, number)
+            if not self._idle:
+                break
 
     def _start(self, execution: Execution, program: Program) -> None:
         def main() -> None:
@@ -177,7 +190,5 @@ class Machine(Hardware):
         if execution.resident or execution.has_more:
             return
         self.executions.remove(execution)
-        if execution in self._waiting:
-            self._waiting.remove(execution)
         outcome = Outcome(execution.detail.id, time_ps - execution.first_ps, execution.detail.totals(), execution.error)
         self.env.timeout(time_ps - self.env.now, outcome).callbacks.append(execution.done.trigger)

@@ -1,8 +1,10 @@
 """Device memory: a virtual address space, an HBM for each cube, and the mapping between them."""
 
 import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +12,8 @@ from kprof.engine.core.dtypes import Array, DType
 from kprof.engine.sim.device import Device
 
 ALIGNMENT = 256
-_VIRTUAL_START, _VIRTUAL_END = 1 << 32, 1 << 62  # small integers are never mapped
+HOST = -1  # in place of an HBM's number: the host's memory
+_VIRTUAL_START, _VIRTUAL_END = 1 << 32, (1 << 63) - ALIGNMENT  # small integers are never mapped
 
 
 class FreeList:
@@ -38,20 +41,49 @@ class FreeList:
         self.blocks[first:stop] = [(start, end)]
 
 
+class Extent(NamedTuple):
+    """A physical range. An HBM has the number of its cube."""
+
+    hbm: int
+    physical: int
+    size_bytes: int
+
+
+class Stripes(NamedTuple):
+    """Of every `period` bytes, the first `chunk` lie in the first cube, the next in the second, and so on."""
+
+    chunk: int
+    period: int
+
+    def sizes(self, size_bytes: int, cubes: int) -> list[int]:
+        """The bytes that each cube holds."""
+        sizes = [0] * min(cubes, -(-self.period // self.chunk))
+        for shard, start in enumerate(range(0, self.period, self.chunk)):
+            sizes[shard % cubes] += min(self.chunk, self.period - start) * (size_bytes // self.period)
+        return sizes
+
+
 @dataclass(eq=False)
 class Mapping:
-    """A contiguous virtual range and the physical range behind it."""
+    """A contiguous virtual range and what is behind it: its shards if it has `stripes`, and else its copies."""
 
     address: int
     size_bytes: int
-    hbm: int  # the number of its cube
-    physical: int
+    extents: tuple[Extent, ...]
+    stripes: Stripes | None = None
+    within: "Mapping | None" = None  # the arena that it is a part of
     typed: dict[DType, Array] = field(default_factory=dict)  # views of `data`, kept for tile kernels
+
+    def __post_init__(self) -> None:
+        self.hbm = self.extents[0].hbm if len(self.extents) == 1 else None  # the one place where it lies
 
     @cached_property
     def data(self) -> Array:
-        """Its bytes, which the host only pays for once they are touched."""
-        return np.zeros(self.size_bytes, np.uint8)
+        """Its bytes, which the host only pays for once they are touched. Copies are always equal, and share them."""
+        if self.within is None:
+            return np.zeros(self.size_bytes, np.uint8)
+        start = self.address - self.within.address
+        return self.within.data[start : start + self.size_bytes]
 
 
 class Memory:
@@ -59,32 +91,38 @@ class Memory:
 
     def __init__(self, device: Device) -> None:
         self.virtual = FreeList(_VIRTUAL_START, _VIRTUAL_END)
-        self.physical = [FreeList(0, device.hbm.capacity) for _ in range(device.chips * device.cubes)]
+        self.physical = [FreeList(0, device.hbm.capacity) for _ in range(device.cube_count)]
         self.used_bytes = 0
         self._addresses: list[int] = []
         self._mappings: dict[int, Mapping] = {}
 
     def allocate(self, size_bytes: int) -> Mapping | None:
         """Map a new range into the first HBM that has room; `None` if none has."""
-        size = _padded(size_bytes)
-        for hbm, free in enumerate(self.physical):
-            physical = free.take(size)
-            if physical is not None:
-                address = self.virtual.take(size)
-                assert address is not None
-                bisect.insort(self._addresses, address)
-                self._mappings[address] = Mapping(address, size_bytes, hbm, physical)
-                self.used_bytes += size
-                return self._mappings[address]
+        for hbm in range(len(self.physical)):
+            if extent := self._take(hbm, size_bytes):
+                return self._map(size_bytes, [extent], None)
         return None
 
+    def spread(self, size_bytes: int, sizes: Sequence[int], stripes: Stripes | None) -> Mapping | None:
+        """Map a new range onto `sizes[n]` bytes of each HBM n; `None` if one of them has no room."""
+        extents = [extent for hbm, size in enumerate(sizes) if (extent := self._take(hbm, size))]
+        if len(extents) < len(sizes):
+            self._give(extents)
+            return None
+        return self._map(size_bytes, extents, stripes)
+
+    def map_host(self, data: Array) -> Mapping | None:
+        """Map the host's own bytes. Nothing is copied."""
+        mapping = self._map(data.size, [Extent(HOST, 0, data.size)], None)
+        if mapping:
+            mapping.data = data
+        return mapping
+
     def free(self, mapping: Mapping) -> None:
-        size = _padded(mapping.size_bytes)
         del self._addresses[bisect.bisect_left(self._addresses, mapping.address)]
         del self._mappings[mapping.address]
-        self.virtual.give(mapping.address, size)
-        self.physical[mapping.hbm].give(mapping.physical, size)
-        self.used_bytes -= size
+        self.virtual.give(mapping.address, padded(mapping.size_bytes))
+        self._give(mapping.extents)
 
     def translate(self, address: int, size_bytes: int) -> Mapping:
         """The mapping that holds the whole range. Raises `LookupError` if none does."""
@@ -94,6 +132,28 @@ class Memory:
             raise LookupError(f"{size_bytes} bytes at {address:#x} are not mapped")
         return mapping
 
+    def _map(self, size_bytes: int, extents: list[Extent], stripes: Stripes | None) -> Mapping | None:
+        address = self.virtual.take(padded(size_bytes))
+        if address is None:
+            self._give(extents)
+            return None
+        bisect.insort(self._addresses, address)
+        self._mappings[address] = Mapping(address, size_bytes, tuple(extents), stripes)
+        return self._mappings[address]
 
-def _padded(size_bytes: int) -> int:
+    def _take(self, hbm: int, size_bytes: int) -> Extent | None:
+        physical = self.physical[hbm].take(padded(size_bytes))
+        if physical is None:
+            return None
+        self.used_bytes += padded(size_bytes)
+        return Extent(hbm, physical, size_bytes)
+
+    def _give(self, extents: Sequence[Extent]) -> None:
+        for hbm, physical, size_bytes in extents:
+            if hbm != HOST:
+                self.physical[hbm].give(physical, padded(size_bytes))
+                self.used_bytes -= padded(size_bytes)
+
+
+def padded(size_bytes: int) -> int:
     return -(-max(size_bytes, 1) // ALIGNMENT) * ALIGNMENT

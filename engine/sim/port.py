@@ -7,6 +7,7 @@ from typing import Protocol
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.site import Line
 from kprof.engine.sim.memory import Mapping
+from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.scratchpad import Shape, Slot
 
 
@@ -45,6 +46,11 @@ class Port(Protocol):
 
         No other greenlet runs between its return and the next command, so the caller moves the data then.
         """
+
+    def transfer_spread(
+        self, write: bool, slot: Slot | None, access: Access, arg: int, offset: int, run_bytes: int
+    ) -> None:
+        """The same for a mapping that lies in several HBMs, among which the MMU splits it."""
 
     def math(
         self, op: str, operands: Iterable[Slot], result: Slot, elements: int, itemsize: int, axis: int = -1

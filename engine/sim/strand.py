@@ -19,13 +19,14 @@ from kprof.engine.sim.detail import FULL_BYTES, RAW_ROW, Detail
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.fabric import Fabric, Route
 from kprof.engine.sim.memory import Mapping, Memory
+from kprof.engine.sim.mmu import Access, Messages, pieces
 from kprof.engine.sim.scratchpad import Slot
 from kprof.trace.spans import Kind
 from kprof.trace.writer import Recorder
 
 # Packing is a tenth of a command's cost, so the commonest rows leave out the columns that are always 0.
 _pack = RAW_ROW.pack
-_pack_dma = struct.Struct("6q8x3q24xq").pack
+_pack_dma = struct.Struct("6q8x4q16xq").pack
 _pack_wait = struct.Struct("8q48x").pack
 _SPECIAL = frozenset(name for name, op in ELEMENTWISE.items() if op.special)
 _CPU, _READ, _WRITE, _GEMM, _MATH = map(int, (Kind.CPU, Kind.READ, Kind.WRITE, Kind.GEMM, Kind.MATH))
@@ -46,6 +47,7 @@ class Hardware:
         self.costs = Costs(device)
         self.fabric = Fabric(device)
         self.memory = Memory(device)
+        self.messages = Messages(device, recorder)
         self.sources: dict[int, tuple[CodeType, int]] = {}
         self.math_commands: dict[tuple[str, int, int], tuple[int, int]] = {}  # each one's duration and name
         self.always_yield = False  # yield before every command, as stepping needs; it changes no result
@@ -212,10 +214,24 @@ class Strand:
                 slot.ready_ps, slot.wait, slot.arg = end, _WAIT_READ, arg
         kind, issue = _WRITE if write else _READ, now * self._dispatches
         self._rows += _pack_dma(
-            kind, self._number, self.program, start, end, self.source_id, arg, offset, size_bytes, issue
+            kind, self._number, self.program, start, end, self.source_id, arg, offset, size_bytes, hbm + 1, issue
         )
         if len(self._rows) >= FULL_BYTES:
             self.run.detail.flush()
+
+    def transfer_spread(
+        self, write: bool, slot: Slot | None, access: Access, arg: int, offset: int, run_bytes: int
+    ) -> None:
+        """One dispatch, and a transfer for each piece. The slot is ready when the slowest has come."""
+        dispatch, ready_ps = (self._dispatch_ps, self._dispatches), 0
+        try:
+            for hbm, size_bytes in pieces(access, self.pe.cube):
+                self.transfer(write, slot, hbm, arg, offset, size_bytes, min(run_bytes, size_bytes) or 1)
+                self._dispatch_ps = self._dispatches = 0
+                if slot is not None:
+                    slot.ready_ps = ready_ps = max(ready_ps, slot.ready_ps)
+        finally:
+            self._dispatch_ps, self._dispatches = dispatch
 
     def math(
         self, op: str, operands: Iterable[Slot], result: Slot, elements: int, itemsize: int, axis: int = -1

@@ -7,13 +7,16 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import F32, F64, I64, Array, DType, as_dtype
 from kprof.engine.core.operators import Operators
+from kprof.engine.core.split import REPLICATED, Split
 from kprof.engine.core.symbolic import Size, Sym
 from kprof.engine.graph import build
-from kprof.engine.graph.node import HostData, Node, Operand
+from kprof.engine.graph.node import HostData, Node, Operand, pending_readers
+from kprof.engine.graph.sharding import split_of
 from kprof.engine.graph.storage import Storage
 from kprof.engine.graph.view import Shape, View
 from kprof.engine.hcq.buffers import NO_VALUES, always_computed
@@ -70,6 +73,17 @@ class TensorBase(Operators):
         return cls._new(_named(build.as_type(made, as_dtype(dtype)), None))
 
     @classmethod
+    def mapped(cls, array: Array, *, name: str | None = None) -> Self:
+        """The array's own memory, mapped into the device. PEs reach it over the host's link, when they run."""
+        if not (isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.writeable):
+            raise ValueError("only a contiguous, writable NumPy array can be mapped; Tensor(array) uploads a copy")
+        if not array.dtype.isnative:
+            raise ValueError("an array in another byte order cannot be mapped; Tensor(array) uploads a copy")
+        made = _named(build.empty(array.shape, as_dtype(array.dtype)), name)
+        context.current().map_host(made.node, array.reshape(-1).view(np.uint8))
+        return cls._new(made)
+
+    @classmethod
     def _new(cls, made: Operand) -> Self:
         """A tensor with a storage of its own."""
         return cls._of(Storage(made.node), made.view)
@@ -112,7 +126,8 @@ class TensorBase(Operators):
         return symbolic.value(self.shape[0])
 
     def __repr__(self) -> str:
-        return f"Tensor(shape={self.shape}, dtype={self.dtype})"
+        split = split_of(self._operand)
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}{f', {split}' if split else ''})"
 
     # Copies
 
@@ -133,6 +148,35 @@ class TensorBase(Operators):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.numpy(),)
+
+    # Placement
+
+    def shard(self, axis: int = 0) -> Self:
+        """A copy cut along an axis into equal shards, one for each cube; the last may be short, or left out."""
+        axis, cubes = normalize_axis_index(axis, self.ndim), context.current().device.cube_count
+        if isinstance(self.shape[axis], Sym):
+            raise ValueError(f"shard: axis {axis} of shape {self.shape} has a symbolic size")
+        return self._spread(Split(axis, -(-self.shape[axis] // cubes)))
+
+    def replicate(self) -> Self:
+        """A copy in every cube. A write reaches all of them."""
+        return self._spread(REPLICATED)
+
+    def _spread(self, split: Split) -> Self:
+        spreads = context.current().device.cube_count > 1 and 0 not in self.shape
+        return self._new(self._storage.spread(self._view, split if spreads else None))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        """Free its storage, which its views share, once the ops that were given it have run."""
+        runtime = context.current()
+        if failure is None and not runtime.stopped:
+            runtime.realize(pending_readers(self._storage.node))
+        self._storage.free()
+        if failure is None and not runtime.stopped:
+            runtime.realize([])  # any call carries out the frees that are queued
 
     # Values
 
@@ -180,7 +224,7 @@ def as_shape(shape: Any, wildcard: bool = False) -> Shape:
     sizes = tuple(
         n if isinstance(n, Sym) else operator.index(n) for n in (shape if isinstance(shape, Iterable) else (shape,))
     )
-    if any(symbolic.value(n) < -wildcard for n in sizes):
+    if not all(symbolic.at_most(-wildcard, n) for n in sizes):
         raise ValueError(f"a shape cannot have negative sizes: {sizes}")
     return sizes
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from kprof.engine.core import symbolic
 from kprof.engine.core.site import Site, here
+from kprof.engine.core.symbolic import Sym
 from kprof.engine.graph.node import Node
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.queue import HardwareQueue
@@ -47,7 +48,7 @@ class Batch:
         self.add(lambda runtime, site, slots: commands.Launch(site=site, slots=slots, kernel=kernel(runtime)), uses)
 
     def launch_program(self, program: Program, args: Sequence[Any]) -> None:
-        check_arguments(program, args)
+        check_arguments(program, [symbolic.peek(arg) if isinstance(arg, Sym) else arg for arg in args])
         loaded, stored, uses = program.accessed("load"), program.accessed("store"), []
         for at, (param, arg) in enumerate(zip(program.params, args, strict=True)):
             if param.kind == "buffer":
@@ -68,8 +69,10 @@ class Batch:
                 node = tensor._storage.node
                 if is_parameter and not node.name and node.label in ("upload", "empty", "fill") and node.kind != "done":
                     node.name = name
-                offset = symbolic.value(tensor._view.offset) * tensor.dtype.itemsize if tensor.nbytes else 0
-                slots.append(commands.Slot(nodes.setdefault(node, len(nodes)), offset, tensor.nbytes, reads, writes))
+                size = tensor.dtype.itemsize
+                offset = tensor._view.offset * size if symbolic.at_most(1, tensor.size) else 0
+                slot = nodes.setdefault(node, len(nodes))
+                slots.append(commands.Slot(slot, offset, tensor.size * size, reads, writes))
                 written += [node] * writes
             steps.append(make(runtime, site, tuple(slots)))
         if steps:

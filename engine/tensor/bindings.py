@@ -13,11 +13,12 @@ import numpy as np
 
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.site import is_library
+from kprof.engine.core.symbolic import Sym
 from kprof.engine.tensor.base import TensorBase
 
 _UNCHANGING = (
     *(NoneType, int, float, complex, str, bytes, range, slice, frozenset, enum.Enum),
-    *(np.generic, np.dtype, np.ufunc, DType, TensorBase),
+    *(np.generic, np.dtype, np.ufunc, DType, Sym, TensorBase),
 )
 
 
@@ -55,7 +56,7 @@ class Bindings:
         if isinstance(value, tuple):
             items = tuple(map(self._of, value))
             return items if type(value) is tuple else value
-        self.shares_state |= not _is_installed(value)
+        self.shares_state |= not is_installed(value)
         return value
 
     def _function(self, function: FunctionType) -> FunctionType:
@@ -77,7 +78,7 @@ class Bindings:
         return copy
 
 
-def _is_installed(value: object) -> bool:
+def is_installed(value: object) -> bool:
     """Whether it is a module, class or built-in function of Python, of a library or of kprof."""
     if isinstance(value, BuiltinFunctionType):
         return isinstance(value.__self__, ModuleType | NoneType)

@@ -83,9 +83,9 @@ def position(item: Any, length: Size, axis: int) -> Size:
         raise IndexError(
             f"only integers, slices, ..., None and integer or bool arrays are indices, not {type(item).__name__}"
         ) from None
-    if not -symbolic.value(length) <= symbolic.value(index) < symbolic.value(length):
+    if not symbolic.at_most(-length, index, length - 1):
         raise IndexError(f"index {symbolic.value(index)} is out of bounds for axis {axis} with size {length}")
-    return index + length if symbolic.value(index) < 0 else index
+    return index if symbolic.at_most(0, index) else index + length
 
 
 def _slice(item: slice, length: Size) -> tuple[Size, Size, int]:
@@ -99,7 +99,7 @@ def _slice(item: slice, length: Size) -> tuple[Size, Size, int]:
         raise IndexError(f"a slice with symbolic sizes cannot have the step {item.step}")
     start, stop = _end(item.start, 0, length), _end(item.stop, length, length)
     # Clamping would hold for this value of the variables only.
-    if not 0 <= symbolic.value(start) <= symbolic.value(stop) <= symbolic.value(length):
+    if not symbolic.at_most(0, start, stop, length):
         ends = f"{symbolic.value(start)}:{symbolic.value(stop)}"
         raise IndexError(f"the symbolic slice {ends} is outside an axis of size {symbolic.value(length)}")
     return start, stop - start, 1
@@ -109,4 +109,4 @@ def _end(given: Any, default: Size, length: Size) -> Size:
     if given is None:
         return default
     end = given if isinstance(given, Sym) else operator.index(given)
-    return end + length if symbolic.value(end) < 0 else end
+    return end if symbolic.at_most(0, end) else end + length

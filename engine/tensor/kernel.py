@@ -3,19 +3,22 @@
 import functools
 import inspect
 import math
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
 
+from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import DType
+from kprof.engine.core.symbolic import Evaluate, Size, Sym
 from kprof.engine.hcq.buffers import NO_VALUES, Operand
 from kprof.engine.hcq.commands import ValueMode, Work
 from kprof.engine.runtime import context
 from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.language.listing import Command, Listing
-from kprof.engine.sim.language.pointer import Argument, Pointer, as_shape
+from kprof.engine.sim.language.pointer import Argument, Pointer
 from kprof.engine.sim.language.tl import TileLanguage
 from kprof.engine.sim.machine import Job
 from kprof.engine.sim.memory import Mapping
@@ -43,11 +46,20 @@ class _Call:
 
     name: str
     function: Callable[..., object]
-    grid: tuple[int, ...]
+    grid: tuple[Size, ...]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     tl_name: str
     shares_state: bool  # it may see, or change, Python objects that the script goes on using
+    value: Evaluate  # gives the variables in its grid and its arguments
+
+    @property
+    def identity(self) -> object:
+        given = (*self.grid, *self.args, *self.kwargs.values())
+        return self.name, [arg for arg in given if isinstance(arg, int | float | str)]
+
+    def rebound(self, value: Evaluate) -> "_Call":
+        return replace(self, value=value)
 
     def prepare(self, operands: tuple[Operand, ...], values: ValueMode) -> Work:
         places = [(operand.address, operand.size_bytes, operand.mapping) for operand in operands]
@@ -62,18 +74,21 @@ class _Call:
             for operand in written:
                 operand.mark_written(next(filter(None, reasons), ""))
 
-        return Work(job=Job(self.name, math.prod(self.grid), self.body(places, values != "none")), ended=ended)
+        return Work(
+            job=Job(self.name, math.prod(map(self.value, self.grid)), self.body(places, values != "none")), ended=ended
+        )
 
     def body(self, places: Sequence[tuple[int, int, Mapping]], values: bool) -> Callable[[Port], None]:
         def given(arg: Any) -> Any:
             if isinstance(arg, _TensorArg):
                 return Pointer(Argument(arg.name, arg.position, arg.dtype, *places[arg.position]))
-            return arg
+            return self.value(arg) if isinstance(arg, Sym) else arg
 
+        grid = tuple(map(self.value, self.grid))
         args, kwargs = tuple(map(given, self.args)), {key: given(arg) for key, arg in self.kwargs.items()}
 
         def run(port: Port) -> None:
-            self.function(*args, **kwargs, **{self.tl_name: TileLanguage(port, self.name, self.grid, values)})
+            self.function(*args, **kwargs, **{self.tl_name: TileLanguage(port, self.name, grid, values)})
 
         return run
 
@@ -129,10 +144,15 @@ class TileKernel(Callee):
 
     def _bind(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, list[Use]]:
         try:
-            shape = as_shape(grid)
+            shape = tuple(
+                n if isinstance(n, Sym) else operator.index(n)
+                for n in (grid if isinstance(grid, tuple | list) else (grid,))
+            )
         except TypeError:
             raise TypeError(f"a grid is made of integers, not {grid!r}") from None
-        if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > MAX_PROGRAMS:
+        if not 1 <= len(shape) <= 3 or not all(
+            symbolic.at_most(0, n, MAX_PROGRAMS) for n in (*shape, symbolic.product(shape))
+        ):
             raise ValueError(f"a grid is one to three sizes, with 0 to {MAX_PROGRAMS:,} programs in all, not {grid!r}")
         try:
             self._signature.bind(*args, **kwargs, **{self._tl_name: None})
@@ -154,7 +174,9 @@ class TileKernel(Callee):
         function, args, named = bindings.of_all([self.function, args, tuple(kwargs.values())])
         args = tuple(stand_in(names[at] if at < len(names) else f"arg{at}", arg) for at, arg in enumerate(args))
         kwargs = {name: stand_in(name, arg) for name, arg in zip(kwargs, named, strict=True)}
-        return _Call(self.name, function, shape, args, kwargs, self._tl_name, bindings.shares_state), uses
+        return _Call(
+            self.name, function, shape, args, kwargs, self._tl_name, bindings.shares_state, symbolic.peek
+        ), uses
 
 
 kernels: Registry[TileKernel] = Registry()

@@ -12,10 +12,11 @@ from kprof.engine.core.site import Site, here, warn
 from kprof.engine.hcq import commands, signal
 from kprof.engine.hcq.queue import HardwareQueue, QueueSpec
 from kprof.engine.ir.program import Program
-from kprof.engine.runtime import context
+from kprof.engine.runtime import context, tape
 from kprof.engine.runtime.runtime import Runtime
 from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.batch import Batch, Use
+from kprof.engine.tensor.calls import add_call
 from kprof.engine.tensor.kernel import TileKernel, kernels
 
 
@@ -46,6 +47,7 @@ class Signal:
 
     def set(self, value: int) -> None:
         """Set it from the host."""
+        tape.unrepeatable("sets a signal")
         runtime = context.current()
         with runtime.call():
             target = self._on(runtime)
@@ -58,6 +60,7 @@ class Signal:
         runtime.wait((self._on(runtime), _signal_value(value)), f"wait {self.name} ≥ {value}")
 
     def _looked_at(self) -> signal.Signal:
+        tape.unrepeatable("reads a signal")
         if not self._runtime.stopped:
             with self._runtime.call():
                 self._runtime.driver.catch_up(f"read {self.name}", here())
@@ -109,12 +112,15 @@ class Queue:
         self._batch.add(lambda runtime, site, _: commands.Barrier(site=site))
         return self
 
-    def call(self, function: Callable[..., object], *args: Any) -> Self:
-        """Call a function on the host when the queue gets here. It cannot use tensors, queues or signals."""
+    def call(self, function: Callable[..., object], /, *args: Any, **variables: Any) -> Self:
+        """Call a function on the host when the queue gets here.
+
+        A `kprof.host` function is given the memory of tensors and arrays, and its variables by name. Any other is
+        called as it is, and cannot use tensors, queues or signals.
+        """
         if not callable(function):
             raise TypeError(f"call() needs a function, not {type(function).__name__}")
-        name = getattr(function, "__name__", "function")
-        self._batch.add(lambda _, site, __: commands.HostCall(site=site, name=name, function=lambda: function(*args)))
+        add_call(self._batch, function, args, variables)
         return self
 
     def launch(self, kernel: TileKernel | str | Program, grid: Any, *args: Any, **kwargs: Any) -> Self:

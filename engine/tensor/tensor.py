@@ -142,7 +142,7 @@ class Tensor(Views):
             centred = x - x.mean(axis, keepdims=True)
             count = self._count(axis) - ddof
             return self._rounded(
-                (centred * centred).sum(axis, keepdims=keepdims) / (count if symbolic.value(count) > 0 else 0)
+                (centred * centred).sum(axis, keepdims=keepdims) / (count if symbolic.at_most(1, count) else 0)
             )
 
     def std(self, axis: Axes = None, *, ddof: int = 0, keepdims: bool = False) -> "Tensor":

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import BOOL, promote
 from kprof.engine.core.symbolic import Size
-from kprof.engine.graph import build
+from kprof.engine.graph import build, sharding
 from kprof.engine.graph.node import Operand, composite
 from kprof.engine.graph.view import View, dense
 from kprof.engine.tensor.base import TensorBase, as_operand, as_shape
@@ -220,6 +220,8 @@ class Views(TensorBase):
             result = cls._new(
                 build.empty((*first[:axis], length, *first[axis + 1 :]), promote(*(p.dtype for p in parts)))
             )
+            split = sharding.inherited([part._operand for part in parts], len(first))
+            result._storage.node.split = None if split and split.axis == axis else split
             view, start = result._view, 0
             for part in parts:
                 result._write(

@@ -18,4 +18,5 @@ def devices(name: str | None) -> None:
     for known in bundled_names():
         device = load_device(known)
         memory = text.size(device.hbm.capacity * device.chips * device.cubes)
-        click.echo(f"{known:<10} {text.counted(device.pe_count, 'PE'):>8}  {memory:>9}  {device.description}")
+        size = "" if device.measured else f"{text.counted(device.pe_count, 'PE'):>8}  {memory:>9}"
+        click.echo(f"{known:<10} {size:>19}  {device.description}")

@@ -15,12 +15,12 @@ import click
 from kprof.cli.errors import BadInput
 from kprof.session.request import Request
 
-DEMOS = ("transformer", "attention", "pipeline")
+DEMOS = ("transformer", "attention", "pipeline", "parallel")
 
 _OPTIONS = [
     click.option("--headless", is_flag=True, help="No TUI: print a summary. Implied when output is not a terminal."),
     click.option("-o", "--output", metavar="FILE", help="The trace.  [default: <script's stem>.kprof]"),
-    click.option("--device", default="npu", metavar="NAME|FILE", show_default=True, help="See `kprof devices`."),
+    click.option("--device", metavar="NAME|FILE", help="See `kprof devices`.  [default: npu]"),
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override one field of the device."),
     click.option("--no-values", is_flag=True, help="Timing and placement only."),
     click.option("--tile-values", is_flag=True, help="Compute generated kernels tile by tile."),
@@ -53,7 +53,9 @@ def demo(name: str, **options: Any) -> None:
     transformer  a small transformer on kprof.Tensor (the default)
     attention    attention as a tile kernel
     pipeline     copy and compute queues that overlap
+    parallel     a tensor-parallel block and its all-reduces, on npu-x4
     """
+    options["device"] = options["device"] or ("npu-x4" if name == "parallel" else None)
     sys.exit(_run(str(Path(__file__).parent.parent / "demos" / f"{name}.py"), **options))
 
 
@@ -61,7 +63,7 @@ def _run(
     script: str,
     headless: bool,
     output: str | None,
-    device: str,
+    device: str | None,
     settings: tuple[str, ...],
     no_values: bool,
     tile_values: bool,
@@ -77,7 +79,7 @@ def _run(
         script=script,
         args=list(script_args),
         output=output or f"{Path(script).stem}.kprof",
-        device=device,
+        device="npu" if device is None else device,
         overrides=dict(map(_setting, settings)),
         values="none" if no_values else "tiles" if tile_values else "whole",
         progress=headless and sys.stderr.isatty(),

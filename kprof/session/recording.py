@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import kprof
+from kprof.engine.core.errors import DeviceError
+from kprof.engine.core.site import here, warn
 from kprof.engine.hcq.commands import ValueMode
 from kprof.engine.runtime import context
 from kprof.engine.runtime.runtime import Runtime
@@ -24,19 +26,30 @@ class Recording:
         target: str,
     ) -> None:
         device = load_device(device_name, overrides)
+        if device.measured and values != "whole":
+            flag = "--no-values" if values == "none" else "--tile-values"
+            raise DeviceError(
+                f"{device.name} measures kernels as they compute their values, so it cannot go with {flag}"
+            )
         self.writer = Writer(
             path,
             kprof=kprof.__version__,
             target=target,
             device=device.name,
-            description=device.model_dump(by_alias=True),
+            description={"memory": device.hbm.capacity} if device.measured else device.model_dump(by_alias=True),
             overrides={key: str(value) for key, value in overrides.items()},
             topology=(device.chips, device.cubes, device.pes),
-            clock="simulated",
+            clock="measured" if device.measured else "simulated",
             values=values,
         )
         self.closing = False  # the trace is being written out
         self.runtime = Runtime(device, self.writer, values)
+        if device.measured and not self.runtime.compiler.native:
+            note = (
+                "no C compiler was found (cc, or $CC), so kernels run on the NumPy oracle, and its times are measured"
+            )
+            self.writer.describe(notes=[note])
+            warn(note, here())
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ order in which they begin, a parent before its children: the writers rely on tha
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -91,3 +92,24 @@ def to_ns(time_ps: int) -> int:
 
 def span(track: Track, label: Label, start_ps: int, end_ps: int | None) -> Slice:
     return Slice(track, label, to_ns(start_ps), None if end_ps is None else to_ns(end_ps))
+
+
+class Lanes:
+    """Slices on one track must nest, so one that overlaps the last goes on a sibling track of the same name."""
+
+    def __init__(self, parent: Track, name: str, rank: int) -> None:
+        self._parent, self._name, self._rank = parent, name, rank
+        self._tracks: list[Track] = []
+        self._free_ns: list[float] = []
+
+    def take(self, start_ns: int, end_ns: float) -> Track:
+        for at, free_ns in enumerate(self._free_ns):
+            if free_ns <= start_ns:
+                self._free_ns[at] = end_ns
+                return self._tracks[at]
+        self._free_ns.append(end_ns)
+        self._tracks.append(self._parent.child(self._name, self._rank))
+        return self._tracks[-1]
+
+    def span(self, label: Label, start_ps: int, end_ps: int | None) -> Slice:
+        return span(self.take(to_ns(start_ps), math.inf if end_ps is None else to_ns(end_ps)), label, start_ps, end_ps)

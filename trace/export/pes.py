@@ -9,7 +9,7 @@ import numpy as np
 
 from kprof.trace import schema
 from kprof.trace.errors import TraceError
-from kprof.trace.export.model import Label, Slice, Track, label
+from kprof.trace.export.model import Label, Lanes, Slice, Track, label
 from kprof.trace.greenlets import argument_names
 from kprof.trace.reader import Trace
 from kprof.trace.spans import COLUMNS, ENGINES, WAITS, Kind
@@ -17,24 +17,6 @@ from kprof.trace.spans import COLUMNS, ENGINES, WAITS, Kind
 _ROWS = ("greenlets", "cpu", "dma", "gemm", "vector", "scheduler")  # of a PE, from the top
 _ENDINGS = {Kind.DONE: "done", Kind.FAILED: "failed", Kind.CANCELLED: "cancelled"}
 _STREAM_KINDS = {"spans": [*ENGINES, *WAITS], "programs": [*_ENDINGS]}
-
-
-class _Engine:
-    """Slices on one track must nest, so one that overlaps the last goes on a sibling track of the same name."""
-
-    def __init__(self, pe: Track, name: str) -> None:
-        self._pe, self._name = pe, name
-        self._tracks: list[Track] = []
-        self._free_ns: list[int] = []
-
-    def take(self, start_ns: int, end_ns: int) -> Track:
-        for at, free_ns in enumerate(self._free_ns):
-            if free_ns <= start_ns:
-                self._free_ns[at] = end_ns
-                return self._tracks[at]
-        self._free_ns.append(end_ns)
-        self._tracks.append(self._pe.child(self._name, _ROWS.index(self._name)))
-        return self._tracks[-1]
 
 
 class Pes:
@@ -45,7 +27,7 @@ class Pes:
         self._names = {row.id: row.text for row in trace.rows(schema.Name)}
         self._label = lru_cache(maxsize=1 << 14)(self._describe)
         self._greenlets: list[Track] = []
-        self._engines: list[dict[int, _Engine]] = []
+        self._engines: list[dict[int, Lanes]] = []
         chips, cubes, pes = trace.topology
         for chip_number in range(chips):
             chip = root.child(f"Chip {chip_number}")
@@ -53,7 +35,7 @@ class Pes:
                 cube = chip.child(f"Cube {cube_number}")
                 for number in range(cube_number * pes, (cube_number + 1) * pes):
                     pe = cube.child(f"PE {number}")
-                    engines = {name: _Engine(pe, name) for name in _ROWS[1:]}
+                    engines = {name: Lanes(pe, name, _ROWS.index(name)) for name in _ROWS[1:]}
                     self._greenlets.append(pe.child(_ROWS[0], rank=0))
                     self._engines.append({kind: engines[name] for kind, name in ENGINES.items()})
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from kprof.trace import schema, totals
-from kprof.trace.export.model import Event, Flow, Instant, Label, Sample, Slice, Track, label, span, to_ns
+from kprof.trace.export.fabric import Fabric
+from kprof.trace.export.model import Event, Flow, Instant, Label, Lanes, Sample, Slice, Track, label, span, to_ns
 from kprof.trace.export.pes import Pes
 from kprof.trace.export.regions import Regions
 from kprof.trace.reader import Row, Trace
@@ -31,9 +32,11 @@ class _Timeline:
         self._host, self._findings = root.child("Host"), root.child("Findings")
         self._live_bytes = root.child("Live bytes", unit="bytes")
         self._regions = Regions(trace, root.child("Regions"))
+        self._schedules = Lanes(root.child("Schedules"), "in flight", 0)
         queues, signals = root.child("Queues"), root.child("Signals")
         self._queues = {row.id: queues.child(row.name) for row in trace.rows(schema.Queue)}
         self._signals = {row.id: signals.child(row.name, unit="count") for row in trace.rows(schema.Signal)}
+        self._fabric = Fabric(trace, root)
         self._pes = Pes(trace, root)
 
     def events(self) -> Iterator[Event]:
@@ -50,8 +53,34 @@ class _Timeline:
         for time_ps, level in totals.live_bytes(trace) or [(0, 0)]:  # an empty export would not open
             yield Sample(self._live_bytes, to_ns(time_ps), level)
         yield from self._regions.slices()
+        yield from map(self._schedule, _in_order(trace, schema.Schedule, "start_ps"))
+        yield from map(self._fabric.of_message, _in_order(trace, schema.Message, "start_ps"))
+        for _, spread in heapq.merge(self._launch_links(), self._copy_links(), key=itemgetter(0)):
+            yield from spread
         for launch in _in_order(trace, schema.Launch, "start_ps"):
             yield from self._pes.slices(launch)
+
+    def _schedule(self, row: schema.Schedule) -> Slice:
+        what = label(
+            "schedule",
+            f"replay of {row.name}" if row.name else "schedule",
+            source=self._trace.location(row.source_id),
+            replay=row.replay or None,
+            variables=row.variables.strip("{}"),
+            slots=f"{row.slots}, {'its own' if row.ring_offset is None else f'at {row.ring_offset} in the ring'}",
+            fence=row.fence,
+            announced=row.announced.strip("{}"),
+            rearmed=row.signals.strip("[]"),
+        )
+        return self._schedules.span(what, row.start_ps, row.end_ps)
+
+    def _launch_links(self) -> Iterator[tuple[int, Iterator[Slice]]]:
+        for launch in _in_order(self._trace, schema.Launch, "start_ps"):
+            yield launch.start_ps, self._fabric.of_launch(launch)
+
+    def _copy_links(self) -> Iterator[tuple[int, Iterator[Slice]]]:
+        for copy in self._trace.rows(schema.Copy, "WHERE flows != '[]' ORDER BY start_ps, id"):
+            yield copy.start_ps, self._fabric.of_copy(copy)
 
     def _host_spans(self) -> Timed:
         for row in _in_order(self._trace, schema.HostSpan, "start_ps"):
@@ -87,7 +116,7 @@ class _Timeline:
                 return label(
                     "copy", command.name, source=source, region=copy.region, direction=copy.direction, bytes=copy.bytes
                 )
-        return label(command.kind, command.name, source=source)
+        return label(command.kind, command.name, source=source, result=command.result)
 
     def _flows(self) -> Timed:
         """An arrow ends at an instant where the wait ends: one into the wait itself would point back in time."""

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from kprof.trace import schema, text
 from kprof.trace.reader import Trace
-from kprof.trace.state import BufferState
+from kprof.trace.state import BufferState, whole_buffers
 from kprof.tui.frame import Frame
 from kprof.tui.lines import cell, fit, line, spread, widest, wrapped
 from kprof.tui.panes.pane import Pane
@@ -30,7 +30,7 @@ class BuffersPane(Pane):
     def draw(self, frame: Frame) -> None:
         width, height = self.room
         state = frame.state
-        live = f"{text.size(state.live_bytes)} live in {text.counted(len(state.buffers), 'buffer')}"
+        live = f"{text.size(state.live_bytes)} live in {text.counted(sum(not each.buffer.part for each in state.buffers), 'buffer')}"
         self.set_titles(self.TITLE, live if state.buffers else "")
 
         held: dict[int, list[BufferState]] = defaultdict(list)
@@ -40,6 +40,8 @@ class BuffersPane(Pane):
             if arena.memory_id is not None:
                 held[arena.memory_id].append(_as_block(arena))
         arenas = [arena for arena in frame.arenas if held[arena.id] or arena.kind != "memory"]
+        # Shards and copies lie alike in every cube, so a place that has only the later ones needs no bar.
+        arenas = [arena for arena in arenas if arena.kind != "host" and not _repeats_first_cube(arena, held[arena.id])]
         arenas.sort(key=lambda arena: (not any(buffer.use for buffer in held[arena.id]), arena.kind == "memory"))
         if tall := height >= 2 * len(arenas) + 5:
             bars = [row for arena in arenas for row in _tall_bar(arena, held[arena.id], width)]
@@ -86,7 +88,7 @@ class BuffersPane(Pane):
             (f" {text.size(buffer.size_bytes):>9}", "plain" if use else "muted"),
         )
         shape = cell(buffer.dtype + buffer.shape.replace(" ", ""), 17)
-        place = "not live now" if gone else f"{state.arena.name} + {buffer.offset:#x}"
+        place = "not live now" if gone else buffer.placement or f"{state.arena.name} + {buffer.offset:#x}"
         if width >= _DETAIL_COLUMNS + self._names:
             row = line(row, (f"  {shape} {place}", "muted"))
         elif width >= row.cell_len + 2 + len(shape):
@@ -97,10 +99,20 @@ class BuffersPane(Pane):
 def _entries(frame: Frame) -> list[tuple[str, BufferState]]:
     """Each buffer with the sign of its change: those in use first, then the changed, then the rest."""
     signs = dict.fromkeys(frame.changes.new_buffers, "+") | dict.fromkeys(frame.changes.buffer_uses, "•")
-    live = [(signs.get(state.buffer.id, " "), state) for state in frame.state.buffers]
+    live = [(signs.get(state.buffer.id, " "), state) for state in whole_buffers(frame.state.buffers)]
     used = sorted((entry for entry in live if entry[1].use), key=lambda entry: entry[1].use != "written")
-    rest = [entry for entry in live if not entry[1].use] + [("−", state) for state in frame.changes.gone_buffers]
+    rest = [entry for entry in live if not entry[1].use] + [("−", state) for state in whole_buffers(frame.changes.gone_buffers)]
     return used + sorted(rest, key=lambda entry: (entry[0] == " ", entry[1].arena.kind == "memory"))
+
+
+def _repeats_first_cube(arena: schema.Arena, buffers: list[BufferState]) -> bool:
+    if arena.kind != "memory":
+        return _is_later_part(arena)
+    return all(state.buffer.part or _is_later_part(state.arena) for state in buffers)
+
+
+def _is_later_part(arena: schema.Arena) -> bool:
+    return "@" in arena.name and not arena.name.endswith("@hbm0")
 
 
 def _as_block(arena: schema.Arena) -> BufferState:

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from kprof.trace import text
-from kprof.trace.state import QueueState, SignalState
+from kprof.trace.state import QueueState, SignalState, describe_schedule
 from kprof.tui.frame import Frame
 from kprof.tui.lines import cell, columns, flow, line, mark, spread, widest
 from kprof.tui.panes.pane import Pane
@@ -23,10 +23,11 @@ class QueuesPane(Pane):
         state, changes = frame.state, frame.changes
         names = widest(["host", *(queue.name for queue in state.queues)], width // 4)
         queues = [self._queue(frame, queue, names) for queue in state.queues]
-        if len(queues) + len(state.signals) + 2 <= height:
+        notes = _notes(frame, names)
+        if len(queues) + len(notes) + len(state.signals) + 2 <= height:
             longest = widest((signal.name for signal in state.signals), width // 2)
             signals = [spread(self._signal(frame, s, longest), _age(frame, s), width) for s in state.signals]
-            self.set_rows([self._host(frame, names), *queues, Text(), *signals])
+            self.set_rows([self._host(frame, names), *queues, *notes, Text(), *signals])
             return
         # Short of room, what is at work or has just changed comes first, and signals share lines.
         busy = [queue.state != "idle" or queue.id in changes.queues for queue in state.queues]
@@ -35,6 +36,7 @@ class QueuesPane(Pane):
             [
                 *(row for row, shown in zip(queues, busy, strict=True) if shown),
                 *flow((self._signal(frame, signal, 0) for signal in ordered), width, gap=1),
+                *notes,
                 self._host(frame, names),
                 *(row for row, shown in zip(queues, busy, strict=True) if not shown),
             ]
@@ -68,6 +70,14 @@ class QueuesPane(Pane):
         was = frame.changes.signals.get(signal.id)
         value = (str(signal.value), "strong") if was is None else (f"{was} → {signal.value}", "changed")
         return line(mark(was is not None), cell(signal.name, names) if names else signal.name, " ", value)
+
+
+def _notes(frame: Frame, names: int) -> list[Text]:
+    """The replay that is under way, and the traffic between chips."""
+    notes = [("jit", describe_schedule(run)) for run in frame.state.schedules if run.replay][:1]
+    if busy := [each.size_bytes for each in frame.state.links if each.link.kind == "chip"]:
+        notes.append(("links", f"{text.size(sum(busy))} on {text.counted(len(busy), 'chip link')}"))
+    return [line(mark(False), (cell(name, names), "muted"), (" ▶ ", "good"), doing) for name, doing in notes]
 
 
 def _age(frame: Frame, signal: SignalState) -> Text:

@@ -32,11 +32,11 @@ def gemm(port: Port, a: Tile | Ref, b: Tile | Ref, out: Ref, carried: DType, val
                 data = operand._data
                 return operand._slot, None if data is None else data[_slice(rows), _slice(columns)]
             block, slot = operand.block(rows, columns), stage()
-            _move(scheduler, False, slot, block)
+            block.move(scheduler, False, slot)
             return slot, block.memory().copy() if values else None
 
         def write(slot: Slot, block: Ref, total: Array | None) -> None:
-            _move(scheduler, True, slot, block)
+            block.move(scheduler, True, slot)
             if total is not None:
                 block.memory()[...] = total.astype(out.dtype.dtype)
 
@@ -63,12 +63,6 @@ def _workspace_bytes(a: Tile | Ref, b: Tile | Ref, carried: DType, side: int) ->
     m, k, n = (min(side, length) for length in (*a.shape, b.shape[1]))
     read = m * k * isinstance(a, Ref) + k * n * isinstance(b, Ref)
     return 2 * (read * a.dtype.itemsize + m * n * carried.itemsize)
-
-
-def _move(port: Port, write: bool, slot: Slot, block: Ref) -> None:
-    port.transfer(
-        write, slot, block.mapping.hbm, block.arg, block.offset, block.layout.size_bytes, block.layout.run_bytes
-    )
 
 
 def _blocks(length: int, side: int) -> list[range]:

@@ -6,7 +6,8 @@ from types import CodeType
 
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.site import Line
-from kprof.engine.sim.memory import Mapping
+from kprof.engine.sim.memory import Extent, Mapping
+from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.port import Completion, Port
 from kprof.engine.sim.scratchpad import Shape, Slot
 
@@ -44,7 +45,7 @@ class Listing:
         return self._lines[self.source_id]
 
     def translate(self, address: int, size_bytes: int) -> Mapping:
-        return Mapping(address, size_bytes, 0, 0)
+        return Mapping(address, size_bytes, (Extent(0, 0, size_bytes),))
 
     def reserve(self, size_bytes: int, shape: Shape, dtype: DType) -> Slot:
         return Slot(size_bytes, shape, dtype, 0)
@@ -56,6 +57,11 @@ class Listing:
         self, write: bool, slot: Slot | None, hbm: int, arg: int, offset: int, size_bytes: int, run_bytes: int
     ) -> None:
         self._issue(Command(name="write" if write else "read", line=self._line, size_bytes=size_bytes))
+
+    def transfer_spread(
+        self, write: bool, slot: Slot | None, access: Access, arg: int, offset: int, run_bytes: int
+    ) -> None:
+        self.transfer(write, slot, 0, arg, offset, access.size_bytes, run_bytes)
 
     def math(
         self, op: str, operands: Iterable[Slot], result: Slot, elements: int, itemsize: int, axis: int = -1

@@ -11,7 +11,9 @@ import numpy as np
 from kprof.engine.core.dtypes import Array, DType
 from kprof.engine.sim.costs import contiguous_run
 from kprof.engine.sim.memory import Mapping
-from kprof.engine.sim.scratchpad import Shape
+from kprof.engine.sim.mmu import Access
+from kprof.engine.sim.port import Port
+from kprof.engine.sim.scratchpad import Shape, Slot
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,16 @@ class Ref:
 
     def memory(self) -> Array:
         return view(self.layout, self.mapping, self.address)
+
+    def move(self, port: Port, write: bool, slot: Slot) -> None:
+        """Issue the DMA between it and a slot."""
+        layout, hbm = self.layout, self.mapping.hbm
+        if hbm is not None:
+            port.transfer(write, slot, hbm, self.arg, self.offset, layout.size_bytes, layout.run_bytes)
+        else:
+            dims = (*zip(layout.shape, layout.strides, strict=True), (layout.dtype.itemsize, 1))
+            access = Access(self.mapping, self.address, dims, layout.size_bytes, every_copy=write)
+            port.transfer_spread(write, slot, access, self.arg, self.offset, layout.run_bytes)
 
     def block(self, rows: range, columns: range) -> "Ref":
         """A block of a matrix."""

@@ -74,7 +74,10 @@ class TileLanguage:
         mark(port, 1)
         layout, mapping, at, arg, offset = self._access("load", address, shape, dtype, strides)
         slot = port.reserve(layout.size_bytes, layout.shape, layout.dtype)
-        port.transfer(False, slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
+        if mapping.hbm is None:
+            Ref(layout, mapping, at, arg, offset).move(port, False, slot)
+        else:  # the same, without making a `Ref`, which costs a tenth of a command
+            port.transfer(False, slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
         return Tile(port, slot, layout.shape, layout.dtype, view(layout, mapping, at).copy() if self._values else None)
 
     def store(self, address: Address, tile: Tile, strides: Any = None) -> None:
@@ -83,7 +86,10 @@ class TileLanguage:
         layout, mapping, at, arg, offset = self._access(
             "store", address, check_tile("tl.store", tile).shape, tile.dtype, strides
         )
-        self._port.transfer(True, tile._slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
+        if mapping.hbm is None:
+            Ref(layout, mapping, at, arg, offset).move(self._port, True, tile._slot)
+        else:
+            self._port.transfer(True, tile._slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
         if self._values:
             view(layout, mapping, at)[...] = tile._data
 

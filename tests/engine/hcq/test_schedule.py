@@ -1,4 +1,3 @@
-import copy
 import dataclasses
 
 import numpy as np
@@ -10,10 +9,7 @@ from kprof.engine.core.site import Site
 from kprof.engine.hcq import schedule
 from kprof.engine.hcq.buffers import BufferSpec
 from kprof.engine.hcq.commands import After, Copy, Slot
-from kprof.engine.hcq.driver import Driver
 from kprof.engine.planner.plan import Placement
-from kprof.engine.sim.device import load_device
-from kprof.trace.writer import Recorder
 
 
 def copies(*steps):
@@ -38,29 +34,6 @@ def test_waits_follow_from_reads_and_writes_and_none_is_spare():
         "a": ["copy", ("b", 2), "copy", ("b", 3), "copy"],  # write after read, then write after write
         "b": [("a", 1), "copy", "copy", "copy"],  # read after write, once
     }
-
-
-def test_compiling_and_linking_again_return_the_same_object_and_change_nothing():
-    driver = Driver(load_device("npu"), Recorder(), "whole")
-    source = copies(("copy", 3, 0), ("compute", 1, 3))
-    before = copy.deepcopy(source)
-    compiled = schedule.compile_schedule(source)
-    compiled_before = copy.deepcopy(compiled)
-    assert driver.machine.memory.used_bytes == 0
-
-    pinned = {at: driver.allocator.pinned(source.buffers[at], 0) for at in (0, 1)}
-    linked = schedule.link(compiled, pinned, driver.allocator, 0)
-    assert schedule.compile_schedule(compiled) is compiled
-    assert schedule.compile_schedule(linked) is schedule.link(linked, pinned, driver.allocator, 0) is linked
-    assert (source, compiled) == (before, compiled_before)
-
-    linked.streams["copy"][0].operands[1].data[:] = 7
-    driver.run(linked, driver.implicit, Site(None), user_ordered=False)
-    driver.wait_idle("test", Site(None))
-    assert pinned[1].block.mapping.data.tolist() == [7] * 64
-    assert driver.machine.memory.used_bytes == 2 * 256  # the arena is gone
-    with pytest.raises(ValueError, match="link it again"):
-        driver.run(linked, driver.implicit, Site(None), user_ordered=False)
 
 
 def deep_model(wrap):

@@ -212,3 +212,17 @@ def test_a_view_of_what_a_run_without_values_only_read_has_its_own_elements(capt
     with capture(values=False):
         (flat.sum() + grid.sum()).realize()
     assert (flat[4:8].tolist(), grid[2].tolist()) == ([4, 5, 6, 7], [10, 11, 12, 13, 14])
+
+
+def test_a_plan_too_large_for_the_device_lists_what_is_live_at_its_peak(capture, this_line):
+    def model():
+        column, row = Tensor.ones((1 << 40, 1)), Tensor.ones((1, 1 << 40))
+        return ((column @ row) @ (column @ row)).sum(), this_line()
+
+    with pytest.raises(kprof.OutOfMemory), capture() as run:
+        total, line = model()
+        total.realize()
+    (finding,) = run.trace.findings
+    assert finding.kind == "out-of-memory" and "no HBM has room for the compute arena" in finding.message
+    peak = finding.message.partition("Live in the arena at its peak:")[2]
+    assert peak.count(f"matmul, 4,398,046,511,104 TiB, from test_runtime.py:{line}") == 3, peak

@@ -167,6 +167,11 @@ class Twins:
             array[array > 1] = -1
             tensor[tensor > 1] = -1
 
+    def spread(self):
+        array, tensor = self.pick(self.pool)
+        axis = int(self.rng.integers(-1, array.ndim))
+        self.add(array, tensor.replicate() if axis < 0 else tensor.shard(axis))
+
     def drop(self):
         if len(self.pool) > 2:
             del self.pool[self.rng.integers(len(self.pool))]
@@ -178,10 +183,10 @@ class Twins:
         array, tensor = self.pick(self.pool)
         np.testing.assert_array_equal(tensor.numpy(), array, strict=True)
 
-    def run(self, steps):
+    def run(self, steps, spread=0):
         actions = [self.fresh, self.argmax, self.broadcast, self.concatenate, self.write_masked, self.realize]
         actions += [self.unary, self.reduce, self.normalise, self.matmul, self.reshape, self.gather] * 2
-        actions += [self.binary, self.view, self.write, self.write_in_place] * 3 + [self.drop] * 8
+        actions += [self.binary, self.view, self.write, self.write_in_place] * 3 + [self.drop] * 8 + [self.spread] * spread
         for _ in range(steps):
             self.pick(actions)()
         for at in self.rng.permutation(len(self.pool)):
@@ -200,3 +205,9 @@ def test_random_graphs_equal_numpy(capture, seed, tile_values, scratchpad):
     # Small integers keep every sum exact, in floats too, so the order of summing cannot hide or fake a fault.
     with capture({"pe.scratchpad": scratchpad}, tile_values=tile_values):
         Twins(seed, [np.float64, np.int64][seed % 2]).run(40)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_graphs_of_sharded_and_replicated_tensors_equal_numpy(capture, seed):
+    with capture({"chips": 1 + seed % 3, "cubes": 2 + seed % 2, "pes": 1}, tile_values=seed % 4 < 2):
+        Twins(seed, [np.float64, np.int64][seed % 2]).run(40, spread=12)

@@ -1,0 +1,73 @@
+"""Carrying out commands on the `cpu` device: one at a time, each taking the time that it really took."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Generator
+from typing import Any
+
+import simpy
+
+from kprof.engine.core.errors import Deadlock
+from kprof.engine.hcq import commands
+from kprof.engine.hcq.executor import Executor, Process, attempt
+from kprof.engine.sim.detail import RAW_ROW, Detail
+from kprof.engine.sim.machine import Job, Machine, Outcome
+from kprof.engine.sim.mmu import Flows
+from kprof.trace import schema
+from kprof.trace.spans import Kind
+from kprof.trace.writer import Recorder
+
+
+class NativeExecutor(Executor):
+    def __init__(self, machine: Machine, values: commands.ValueMode) -> None:
+        super().__init__(machine, values)
+        self._core = simpy.Resource(self.env)
+
+    def turn(self) -> simpy.resources.resource.Request:
+        return self._core.request()
+
+    def _run(self, work: commands.Work, row: schema.Launch) -> Generator[simpy.Event, Any, tuple[Outcome, str]]:
+        detail = Detail(self.recorder, row.start_ps, 0)
+        self.recorder.put(row._replace(detail_id=detail.id, programs=1))
+        start_ns = time.perf_counter_ns()
+        played = self._play(work.job) if work.compiled_id is None else None
+        error = played.error if played else attempt(lambda: work.begin()())[1]
+        duration_ps = _since(start_ns)
+        life = (0, 0, row.start_ps, row.start_ps + duration_ps, 0, 0, -1, 0, 0, 0, 0, 0, 0)
+        detail.programs += RAW_ROW.pack(Kind.FAILED if error else Kind.DONE, *life)
+        totals = detail.totals()
+        if played:  # its work and its accesses are real, and its engines' times are not
+            totals = dataclasses.replace(played.totals, gemm_ps=0, vector_ps=0, dma_ps=0)
+        yield self.env.timeout(duration_ps)
+        return Outcome(detail.id, duration_ps, totals, error), ""
+
+    def _play(self, job: Job) -> Outcome:
+        """A tile kernel is Python. Its programs run one after another, on a PE whose clock nobody reads."""
+        machine = Machine(self.machine.device, Recorder())
+        machine.memory = self.machine.memory
+        _, done = machine.launch(job, 0)
+        machine.env.run()
+        if done.triggered:
+            assert isinstance(done.value, Outcome)
+            return done.value
+        (execution,) = machine.executions
+        (program,) = execution.resident.values()
+        stuck = Deadlock(
+            f"program {program.program} of {job.name} waits for a lock that it can never get", program.line
+        )
+        return Outcome(0, 0, execution.detail.totals(), stuck)
+
+    def _move(
+        self, begin: Callable[[], Callable[[], None]], flows: Flows, row: schema.Copy
+    ) -> Generator[simpy.Event, Any, int]:
+        yield from self._on_host(lambda: begin()())
+        return 0
+
+    def _on_host(self, function: Callable[[], None]) -> Process:
+        start_ns = time.perf_counter_ns()
+        function()
+        yield self.env.timeout(_since(start_ns))
+
+
+def _since(start_ns: int) -> int:
+    return max(1, time.perf_counter_ns() - start_ns) * 1000

@@ -1,0 +1,54 @@
+"""Transformer blocks split over every cube, as Megatron-LM splits them: two all-reduces in each.
+
+The first product of a pair is sharded by columns and the second by rows, so nothing crosses the links between them.
+"""
+
+import numpy as np
+
+import kprof
+from kprof import Tensor
+
+LAYERS, WIDTH, HEADS, TOKENS = 2, 512, 16, 64
+
+rng = np.random.default_rng(0)
+
+
+def weight(name: str, rows: int, columns: int, axis: int) -> Tensor:
+    return Tensor(rng.normal(0, rows**-0.5, (rows, columns)), "f32", name=name).shard(axis).realize()
+
+
+class Block:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.qkv = weight(f"{name}.qkv", WIDTH, 3 * WIDTH, axis=1)
+        self.out = weight(f"{name}.out", WIDTH, WIDTH, axis=0)
+        self.up = weight(f"{name}.up", WIDTH, 4 * WIDTH, axis=1)
+        self.down = weight(f"{name}.down", 4 * WIDTH, WIDTH, axis=0)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        with kprof.region(self.name):
+            with kprof.region("attention"):
+                qkv = (x.layer_norm() @ self.qkv).reshape(TOKENS, HEADS, 3, -1)  # whole heads in each cube
+                q, k, v = qkv.transpose(2, 1, 0, 3)
+                mixed = (q @ k.mT * (WIDTH // HEADS) ** -0.5).softmax() @ v
+                x = x + mixed.transpose(1, 0, 2).reshape(TOKENS, WIDTH) @ self.out  # all-reduce
+            with kprof.region("mlp"):
+                hidden = (x.layer_norm() @ self.up).gelu("tanh")
+                x = x + hidden @ self.down  # all-reduce
+        return x
+
+
+def main() -> None:
+    blocks = [Block(f"h.{layer}") for layer in range(LAYERS)]
+    x = Tensor(rng.standard_normal((TOKENS, WIDTH)), "f32", name="x").replicate().realize()
+    kprof.synchronize()  # the uploads, so that they do not hide what follows
+    for block in blocks:
+        x = block(x)
+    try:
+        print(f"mean square of the output: {np.square(x.numpy()).mean():.4f}")
+    except kprof.NoValuesError:
+        print("no output: the run has no values")
+
+
+if __name__ == "__main__":
+    main()
