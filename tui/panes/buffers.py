@@ -101,7 +101,9 @@ def _entries(frame: Frame) -> list[tuple[str, BufferState]]:
     signs = dict.fromkeys(frame.changes.new_buffers, "+") | dict.fromkeys(frame.changes.buffer_uses, "•")
     live = [(signs.get(state.buffer.id, " "), state) for state in whole_buffers(frame.state.buffers)]
     used = sorted((entry for entry in live if entry[1].use), key=lambda entry: entry[1].use != "written")
-    rest = [entry for entry in live if not entry[1].use] + [("−", state) for state in whole_buffers(frame.changes.gone_buffers)]
+    rest = [entry for entry in live if not entry[1].use] + [
+        ("−", state) for state in whole_buffers(frame.changes.gone_buffers)
+    ]
     return used + sorted(rest, key=lambda entry: (entry[0] == " ", entry[1].arena.kind == "memory"))
 
 

@@ -68,6 +68,7 @@ def products(x, tl):
     for dtype in ("i8", "f16", "f32", "f64"):
         tile = tl.zeros((100, 100), dtype)
         tl.dot(tile, tile)
+    tl.wait()
     tl.store(x, tl.exp(tl.load(x, (1000,), strides=(8,))))
 
 

@@ -186,7 +186,9 @@ class Twins:
     def run(self, steps, spread=0):
         actions = [self.fresh, self.argmax, self.broadcast, self.concatenate, self.write_masked, self.realize]
         actions += [self.unary, self.reduce, self.normalise, self.matmul, self.reshape, self.gather] * 2
-        actions += [self.binary, self.view, self.write, self.write_in_place] * 3 + [self.drop] * 8 + [self.spread] * spread
+        actions += (
+            [self.binary, self.view, self.write, self.write_in_place] * 3 + [self.drop] * 8 + [self.spread] * spread
+        )
         for _ in range(steps):
             self.pick(actions)()
         for at in self.rng.permutation(len(self.pool)):

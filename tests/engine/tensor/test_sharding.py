@@ -1,5 +1,4 @@
 import json
-import os
 
 import numpy as np
 import pytest
@@ -65,7 +64,9 @@ def test_a_row_parallel_product_is_local_and_then_one_all_reduce_over_the_links(
     # Each of 16 cubes reads its sixteenth from the 12 on other chips, and writes it back to them.
     assert (product.link_bytes, reduce.link_bytes) == (0, 2 * 12 * y.nbytes)
     on_links = [each for each in links.of_launch(trace, reduce) if each.link.kind == "chip"]
-    assert len({each.link for each in on_links}) == 12 and sum(each.size_bytes for each in on_links) == reduce.link_bytes
+    assert (
+        len({each.link for each in on_links}) == 12 and sum(each.size_bytes for each in on_links) == reduce.link_bytes
+    )
     assert reduce.duration_ps >= reduce.link_bytes / 12 / 64e9 * 1e12
     busy = state_json(trace, state_at(trace, reduce.middle_ps))["links"]
     assert "chip0 → chip1" in [link["name"] for link in busy]
@@ -113,7 +114,9 @@ def test_an_unmapped_address_is_a_finding_with_kernel_program_and_line(capture):
     with pytest.raises(kprof.OutOfBounds), capture() as run:
         span[1](Tensor.zeros(10).shard(0), Tensor.empty(6), 1 << 20, 6)
     (finding,) = run.trace.findings
-    assert finding.message.startswith(f"span, program 0: the load at test_sharding.py:{span.function.__code__.co_firstlineno + 2}")
+    assert finding.message.startswith(
+        f"span, program 0: the load at test_sharding.py:{span.function.__code__.co_firstlineno + 2}"
+    )
     assert finding.kind == "out-of-bounds" and "not all mapped" in finding.message
 
 
@@ -148,7 +151,10 @@ def test_map_messages_are_routed_by_chip_and_a_command_waits_for_them(capture):
         *(("unmap", "x", 16), ("unmap", "y", 1)),
     ]
     # The entries, a cube's link, and for the other chips a chip's link too.
-    assert [(m.chip, m.end_ps - m.start_ps) for m in messages[:4]] == [(0, 16_060_000), *((c, 16_560_000) for c in (1, 2, 3))]
+    assert [(m.chip, m.end_ps - m.start_ps) for m in messages[:4]] == [
+        (0, 16_060_000),
+        *((c, 16_560_000) for c in (1, 2, 3)),
+    ]
     assert run.trace.copies[0].start_ps == messages[3].end_ps
     assert messages[8].start_ps >= run.trace.copies[0].end_ps
     assert len(state_json(run.trace, state_at(run.trace, 16_300_000))["messages"]) == 3 + 4
@@ -161,7 +167,9 @@ def test_leaving_a_with_block_frees_a_tensor_once_its_last_use_is_done(capture, 
             view, total = scratch[1:], (scratch @ scratch).sum()
         assert total.item() == 64**3 and memory.used_bytes == 4 * 256
         for use in (scratch.numpy, view.sum, lambda: bump[1](scratch), lambda: scratch.__setitem__(..., 0)):
-            with pytest.raises(kprof.KprofError, match="scratch was freed as its `with` block ended, at test_sharding.py"):
+            with pytest.raises(
+                kprof.KprofError, match=r"scratch was freed as its `with` block ended, at test_sharding.py"
+            ):
                 use()
     last = run.trace.scalar(
         "SELECT max(c.end_ps) FROM commands c JOIN accesses ON c.id = command_id JOIN buffers b ON b.id = buffer_id "
@@ -175,14 +183,18 @@ def test_what_fits_in_no_one_hbm_can_be_sharded(capture):
         for made in (Tensor.ones((3, 1 << 17)), Tensor(np.ones((3, 1 << 17), np.float32))):
             with made.shard(1) as x, made:
                 assert x.sum().item() == 3 << 17
-        with pytest.raises(kprof.OutOfMemory, match="not every HBM has room for .* replicated"):
+        with pytest.raises(kprof.OutOfMemory, match=r"not every HBM has room for .* replicated"):
             Tensor.ones(1 << 19).replicate().realize()
 
 
 def test_copies_between_placements_cross_the_links(capture):
     x, back = numbers(32, 48), np.zeros((32, 48), np.float32)
     with capture(device="npu-x4") as run:
-        rows, columns, everywhere = Tensor.empty(x.shape).shard(0), Tensor.empty(x.shape).shard(1), Tensor.empty(x.shape).replicate()
+        rows, columns, everywhere = (
+            Tensor.empty(x.shape).shard(0),
+            Tensor.empty(x.shape).shard(1),
+            Tensor.empty(x.shape).replicate(),
+        )
         Queue("copy").copy(rows, x).copy(columns, rows).copy(everywhere, columns).copy(back, everywhere).submit()
     assert back.tolist() == x.tolist()
     assert [copy.link_bytes for copy in run.trace.copies[-4:]] == [0, x.nbytes * 3 // 4, 12 * x.nbytes, 0]
