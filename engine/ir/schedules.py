@@ -74,13 +74,13 @@ def with_launch(program: Program, grid: ShapeLike | None = None, threads: ShapeL
 
     `threads` gives the program that `global_id` or `domain` would have built with that many.
     """
+    verify(program)
     if grid is None and threads is None:
         return program
     programs = None if grid is None else as_shape(program, "grid", grid)
     counts = None if threads is None else as_shape(program, "threads", threads)
 
     def reshaped() -> Program:
-        verify(program)
         changed = program
         for dimension, count in zip("xyz", counts or (), strict=False):
             changed = _with_threads(changed, f"thread.{dimension}", count)

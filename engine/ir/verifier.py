@@ -21,6 +21,8 @@ Problem = tuple[int | None, str]  # the op at fault, if there is one, and the re
 
 def verify(program: Program) -> None:
     """Raise `ProgramError` for the first broken rule, naming the op and the user's line. A pass is remembered."""
+    if not isinstance(program, Program):
+        raise ProgramError(f"expected a program, as a builder's finish() gives it, not {type(program).__name__}")
     if "verified" not in program.memo:
         for position, problem in _problems(program):
             raise diagnostic(program, problem, position)

@@ -12,6 +12,7 @@ from kprof.engine.ir.evaluator import sizes_of
 from kprof.engine.ir.oracle import check_arguments
 from kprof.engine.ir.program import Program
 from kprof.engine.ir.schedules import ShapeLike
+from kprof.engine.ir.verifier import verify
 from kprof.engine.runtime import context
 from kprof.engine.sim.device import Device, load_device
 from kprof.engine.tensor.batch import Batch
@@ -33,6 +34,7 @@ def launch(
     if plan is None:
         program = schedules.with_launch(program, grid, threads)
     else:
+        verify(program)
         check_arguments(program, args)
         plan = plan if grid is None else dataclasses.replace(plan, grid=grid)
         plan = plan if threads is None else dataclasses.replace(plan, threads=threads)

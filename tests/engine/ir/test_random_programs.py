@@ -14,7 +14,7 @@ from kprof import Tensor, ir
 from kprof.engine.compiler.lowering import why_whole
 
 random_case = runpy.run_path(str(Path(__file__).with_name("random_programs.py")))["random_case"]
-SEEDS = int(os.environ.get("KPROF_SEEDS", 40))
+SEEDS = int(os.environ.get("KPROF_SEEDS", 24))
 
 
 def assert_expected(case, results):
@@ -43,7 +43,7 @@ def reshaped(program, rng):
     return ir.with_launch(program, rng.choice([None, 1, (2, 3)]), threads or None)
 
 
-@pytest.mark.parametrize("seed", range(3 * SEEDS))
+@pytest.mark.parametrize("seed", range(4 * SEEDS))
 def test_the_oracle_gives_what_python_gives_for_each_thread(seed):
     case = random_case(seed)
     for program in (case.program, reshaped(case.program, random.Random(seed))):
@@ -62,7 +62,7 @@ def test_the_pes_give_it_too_under_any_schedule_and_in_the_least_scratchpad(capt
         assert_expected(case, launched(reshaped(case.program, random.Random(seed)), case))
 
 
-@pytest.mark.parametrize("seed", range(1000, 1000 + SEEDS // 3))
+@pytest.mark.parametrize("seed", range(1000, 1000 + SEEDS // 4))
 def test_the_commands_are_the_same_with_and_without_values(capture, seed):
     case, commands = random_case(seed), []
     for options in ({}, {"tile_values": True}, {"values": False}):

@@ -72,6 +72,7 @@ def row_per_program():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
+        (lambda: ir.launch(ir.Builder("unfinished")), "expected a program, .* not Builder"),
         (lambda: ir.with_launch(increment(), grid=0), "grid must be one to three positive integers"),
         (lambda: ir.with_launch(increment(), threads=(1, 1, 2)), "no axis is bound to thread.z"),
         (lambda: ir.with_launch(increment(), threads=(1024, 1024)), "passes the limit of 65536 threads"),
