@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -43,12 +42,11 @@ class TileProgram:
     def __call__(self, port: Port, number: int, part: Box) -> None:
         """Run one of the programs that cover `part`, which is all of the axes or one cube's share of them."""
         tiling = self._tiling
-        if self._program.grid is None:
+        if not tiling.shared:
             self._tile(port, self._box(number, part))
-            return
-        tiles = math.prod(-(-len(part[axis]) // tiling.tile[axis]) for axis in tiling.grid)
-        for each in range(number, tiles, tiling.programs):
-            self._tile(port, self._box(each, part))
+        elif number < tiling.programs:
+            for each in range(number, tiling.tiles_in(part), tiling.programs):
+                self._tile(port, self._box(each, part))
 
     def _tile(self, port: Port, box: list[range]) -> None:
         slots: dict[int, Slot] = {}

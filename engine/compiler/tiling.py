@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kprof.engine.compiler.geometry import Geometry, Tile
@@ -27,6 +27,14 @@ class Tiling:
     programs: int  # one for each tile, unless the schedule has a grid
     phases: tuple[Phase, ...]
     scratchpad_bytes: int
+    shared: bool = False  # the schedule has a grid, whose programs take the tiles in turn
+
+    def tiles_in(self, part: Sequence[range]) -> int:
+        return math.prod(-(-len(part[axis]) // self.tile[axis]) for axis in self.grid)
+
+    def programs_for(self, part: Sequence[range]) -> int:
+        """How many programs to launch for a part of the axes."""
+        return self.programs if self.shared else self.tiles_in(part)
 
     def describe(self, geometry: Geometry) -> str:
         return f"{self.describe_tiles(geometry)}; {text.size(self.scratchpad_bytes)} of scratchpad"
@@ -84,7 +92,8 @@ class Search:
             programs = math.prod(asked) if asked else tiles
             for tile in self._chunkings(outer):
                 chunked = self._is_chunked(tile)
-                tiling = Tiling(tile, self._grid, programs, self._phases[chunked], self._footprint(tile, chunked))
+                size_bytes = self._footprint(tile, chunked)
+                tiling = Tiling(tile, self._grid, programs, self._phases[chunked], size_bytes, asked is not None)
                 if smallest is None or tiling.scratchpad_bytes < smallest.scratchpad_bytes:
                     smallest = tiling
                 if tiling.scratchpad_bytes <= capacity_bytes:
