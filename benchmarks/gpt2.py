@@ -1,6 +1,7 @@
-"""A GPT-2 forward pass of 128 tokens, simulated and traced with values, beside PyTorch eager.
+"""A GPT-2 forward pass of 128 tokens, simulated and on the cpu device, traced with values, beside PyTorch eager.
 
-Each side runs in a process of its own, so that its peak memory is its own. Both use the same threads.
+Each side runs in a process of its own, so that its peak memory is its own. All use the same threads, and
+the cpu device starts with an empty kernel cache.
 """
 
 import json
@@ -30,11 +31,11 @@ def measure(forward: Callable[[], object]) -> dict[str, float]:
     return {"cold": seconds[0], "warm": statistics.median(seconds[1:]), "peak": peak}
 
 
-def with_kprof() -> dict[str, float]:
+def with_kprof(device: str) -> dict[str, float]:
     import kprof
 
     example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "gpt2.py"))
-    with tempfile.TemporaryDirectory() as folder, kprof.capture(Path(folder) / "gpt2.kprof"):
+    with tempfile.TemporaryDirectory() as folder, kprof.capture(Path(folder) / "gpt2.kprof", device):
         model = example["GPT2"]()
         return measure(lambda: model(TOKENS).numpy())
 
@@ -49,22 +50,20 @@ def with_pytorch() -> dict[str, float]:
 
 
 def main() -> None:
-    sides = {"kprof": with_kprof, "pytorch": with_pytorch}
+    sides = {"npu": lambda: with_kprof("npu"), "cpu": lambda: with_kprof("cpu"), "pytorch": with_pytorch}
     if len(sys.argv) > 1:
         print(json.dumps(sides[sys.argv[1]]()))
         return
     env = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), THREADS)
     env["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    ours, theirs = (json.loads(subprocess.check_output([sys.executable, __file__, side], env=env)) for side in sides)
-    print(f"GPT-2, 128 tokens, {THREADS} threads      kprof   PyTorch   ratio")
-    for label, key, unit, target in (
-        ("first pass", "cold", "s", ""),
-        ("warm pass (median)", "warm", "s", "at most 5"),
-        ("peak memory", "peak", "MiB", "at most 2.5"),
-    ):
-        print(
-            f"  {label + ', ' + unit:<28}{ours[key]:>9.4g}{theirs[key]:>10.4g}{ours[key] / theirs[key]:>8.2f}  {target}"
-        )
+    with tempfile.TemporaryDirectory() as env["KPROF_CACHE_DIR"]:
+        found = {side: json.loads(subprocess.check_output([sys.executable, __file__, side], env=env)) for side in sides}
+    for device, targets in (("npu", {"warm": 5, "peak": 2.5}), ("cpu", {"warm": 1.5})):
+        print(f"GPT-2, 128 tokens, {THREADS} threads        {device}   PyTorch   ratio")
+        for key, label in (("cold", "first pass, s"), ("warm", "warm pass (median), s"), ("peak", "peak memory, MiB")):
+            ours, theirs = found[device][key], found["pytorch"][key]
+            target = f"  at most {targets[key]}" if key in targets else ""
+            print(f"  {label:<28}{ours:>9.4g}{theirs:>10.4g}{ours / theirs:>8.2f}{target}")
 
 
 if __name__ == "__main__":

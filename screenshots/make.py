@@ -25,6 +25,7 @@ SHOTS = [
     Shot("step.svg", "transformer", (*"/h.1 gelu", "enter", "p", "n")),
     Shot("attention.svg", "attention", ("s", "s", "s")),
     Shot("pipeline.svg", "pipeline", ("n", "n"), theme="kprof-light"),
+    Shot("parallel.svg", "parallel", (*"/all_reduce", "enter", "p", "n")),
 ]
 
 

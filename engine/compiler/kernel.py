@@ -18,11 +18,10 @@ from kprof.engine.core.symbolic import Evaluate, Sym
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.commands import ValueMode, Work
 from kprof.engine.hcq.executor import missing_values
-from kprof.engine.ir import oracle
 from kprof.engine.ir.evaluator import Evaluator, sizes_of
+from kprof.engine.ir.oracle import Executor
 from kprof.engine.ir.printer import format_program
 from kprof.engine.ir.program import Program, digest
-from kprof.engine.ir.verifier import verify
 from kprof.engine.native import toolchain
 from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.device import Device
@@ -171,9 +170,9 @@ class Compiler:
         return self._tilings[key]
 
     def _compile(self, program: Program) -> Code:
-        verify(program)
+        executor = Executor(program)  # which verifies it
         stamp, source = digest(program.fingerprints.combined, VERSION, self._device_digest), ""
-        begin: Callable[[Sequence[Any]], Callable[[], None]] = partial(oracle.begin, program)
+        begin: Callable[[Sequence[Any]], Callable[[], None]] = executor.begin
         if self.native:
             from kprof.engine.compiler.c.kernel import NativeKernel
 

@@ -12,6 +12,7 @@ from kprof.engine.core.site import Site, here, warn
 from kprof.engine.hcq import commands, signal
 from kprof.engine.hcq.queue import HardwareQueue, QueueSpec
 from kprof.engine.ir.program import Program
+from kprof.engine.ir.schedules import with_launch
 from kprof.engine.runtime import context, tape
 from kprof.engine.runtime.runtime import Runtime
 from kprof.engine.tensor.base import TensorBase
@@ -124,15 +125,15 @@ class Queue:
         return self
 
     def launch(self, kernel: TileKernel | str | Program, grid: Any, *args: Any, **kwargs: Any) -> Self:
-        """A tile kernel, or its name, on a grid. A built program has its own, and takes `None`."""
+        """A tile kernel, or its name, on a grid. A built program takes `None` for its own."""
         if self._spec.kind != "compute":
             raise KprofError('a copy queue cannot launch kernels; use Queue("compute")')
-        if isinstance(kernel, Program) and grid is None and not kwargs:
-            self._batch.launch_program(kernel, args)
+        if isinstance(kernel, Program) and not kwargs:
+            self._batch.launch_program(with_launch(kernel, grid), args)
         elif isinstance(kernel, TileKernel | str):
             (kernels[kernel] if isinstance(kernel, str) else kernel).add_to(self._batch, grid, args, kwargs)
         else:
-            raise TypeError("launch() needs a @kprof.kernel function or its name, or a built program and no grid")
+            raise TypeError("launch() needs a @kprof.kernel function or its name, or a built program and its arguments by position")
         return self
 
     def copy(self, dst: Any, src: Any) -> Self:

@@ -30,12 +30,11 @@ class Block:
             with kprof.region("attention"):
                 qkv = (x.layer_norm() @ self.qkv).reshape(TOKENS, HEADS, 3, -1)  # whole heads in each cube
                 q, k, v = qkv.transpose(2, 1, 0, 3)
-                mixed = (q @ k.mT * (WIDTH // HEADS) ** -0.5).softmax() @ v
+                mixed: Tensor = (q @ k.mT * (WIDTH // HEADS) ** -0.5).softmax() @ v
                 x = x + mixed.transpose(1, 0, 2).reshape(TOKENS, WIDTH) @ self.out  # all-reduce
             with kprof.region("mlp"):
                 hidden = (x.layer_norm() @ self.up).gelu("tanh")
-                x = x + hidden @ self.down  # all-reduce
-        return x
+                return x + hidden @ self.down  # all-reduce
 
 
 def main() -> None:

@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 import kprof
+from kprof.engine.runtime import context
+from kprof.trace import schema
+from kprof.trace.figures import planned_arenas
 
 pytestmark = pytest.mark.slow
 
@@ -29,8 +32,8 @@ def reference():
     return GPT2LMHeadModel.from_pretrained(MODEL).eval(), AutoTokenizer.from_pretrained(MODEL)
 
 
-@pytest.mark.parametrize("tile_values", [False, True])
-def test_logits_for_128_tokens_equal_pytorchs(capture, reference, tile_values):
+@pytest.mark.parametrize("options", [{}, {"tile_values": True}, {"device": "cpu"}], ids=["whole", "tiles", "cpu"])
+def test_logits_for_128_tokens_equal_pytorchs(capture, reference, options):
     import torch
 
     model, tokenizer = reference
@@ -38,12 +41,36 @@ def test_logits_for_128_tokens_equal_pytorchs(capture, reference, tile_values):
     assert len(tokens) == 128
     with torch.inference_mode():
         expected = model(torch.tensor([tokens])).logits[0].numpy()
-    with capture(tile_values=tile_values) as run:
+    with capture(**options) as run:
         logits = runpy.run_path(str(EXAMPLE))["GPT2"]()(tokens).numpy()
     assert np.abs(logits - expected).max() < 2e-3
     assert (logits.argmax(-1) == expected.argmax(-1)).all()
     block = [kernel.name for kernel in run.trace.kernels if kernel.region == "h.5/mlp"]
     assert block == ["layer_norm", "matmul_add_gelu", "matmul_add"]
+    arenas = planned_arenas(run.trace)
+    assert arenas and all(arena.size_bytes <= 1.02 * arena.lower_bound_bytes for arena in arenas)
+
+
+@pytest.mark.parametrize("device", ["npu", "cpu"])
+def test_20_greedy_tokens_equal_transformers_with_no_new_compile_and_flat_memory(capture, reference, device):
+    import torch
+
+    model, tokenizer = reference
+    prompt = tokenizer.encode(TEXT)[:9]
+    expected = model.generate(torch.tensor([prompt]), max_new_tokens=20, do_sample=False)[0, 9:].tolist()
+    tokens, compiles, used = [], [], []
+    with capture(device=device) as run:
+        runtime = context.current()
+        for token in runpy.run_path(str(EXAMPLE))["GPT2"]().generate(prompt, 20):
+            tokens.append(token.item())
+            compiles.append(runtime.recorder.count(schema.Compiled))
+            used.append(runtime.driver.machine.memory.used_bytes)
+    assert tokens == expected
+    assert len(set(compiles[1:])) == len(set(used[1:])) == 1
+    assert run.trace.scalar("SELECT count(*) FROM schedules WHERE replay AND fence = 'compiled'") == 18
+    arenas = planned_arenas(run.trace)
+    assert len({arena.size_bytes for arena in arenas[-18:]}) == 1
+    assert all(arena.size_bytes <= 1.02 * arena.lower_bound_bytes for arena in arenas)
 
 
 def test_the_example_continues_a_prompt_as_transformers_does_from_a_folder(cli, reference, tmp_path):

@@ -25,6 +25,16 @@ def busy(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def spread(tmp_path_factory):
+    """The trace of `spread.py` on the same machine."""
+    path = tmp_path_factory.mktemp("spread") / "spread.kprof"
+    with kprof.capture(path, overrides={"chips": 2, "cubes": 2, "pes": 2}) as run:
+        runpy.run_path(str(HERE / "spread.py"), run_name="__main__")
+    with run.trace as trace:
+        yield trace
+
+
+@pytest.fixture(scope="session")
 def chopped(busy):
     """The same run with three rows to a chunk, as a far larger grid would have many chunks."""
     path = shutil.copy(busy.path, busy.path.with_name("chopped.kprof"))

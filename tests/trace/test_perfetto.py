@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import kprof
-from kprof.trace import schema, spans
+from kprof.trace import schema, spans, totals
 from kprof.trace.export import export, protobuf, timeline
 from kprof.trace.spans import Kind
 
@@ -226,3 +226,24 @@ def test_times_stay_exact_after_hours_and_slices_that_touch_still_do(suffix, han
     export(handmade(*rows), tmp_path / f"out{suffix}")
     found = sorted((s.ts - hours_ps // 1000, s.dur) for s in load(perfetto_sql, tmp_path / f"out{suffix}").of("host"))
     assert found == [(1, 2), (3, 0), (3, 0), (3, 998)]
+
+
+@pytest.mark.parametrize("name", ["spread.pftrace", "spread.json"])
+def test_links_replays_map_messages_and_host_calls_are_exported(perfetto_sql, spread, tmp_path, name):
+    export(spread, tmp_path / name)
+    seen = load(perfetto_sql, tmp_path / name)
+    assert seen.complaints == []
+    between_chips = [piece for piece in seen.of("link") if piece.track.startswith("Links / chip")]
+    assert {piece.track for piece in between_chips} == {"Links / chip0 → chip1", "Links / chip1 → chip0"}
+    assert sum(piece.args["bytes"] for piece in between_chips) == totals.link_bytes(spread)
+    reduces = {kernel.id: kernel for kernel in spread.kernels if kernel.name == "all_reduce"}
+    moves = [piece for piece in between_chips if piece.name == "all_reduce"]
+    assert {piece.args["kernel"] for piece in moves} == reduces.keys() != set()
+    for piece in moves:
+        kernel = reduces[piece.args["kernel"]]
+        assert ns(kernel.start_ps) <= piece.ts < piece.ts + piece.dur <= ns(kernel.end_ps)
+    assert [(p.ts, p.dur) for p in seen.of("schedule")] == [interval(row) for row in spread.rows(schema.Schedule)]
+    assert [p.args["variables"] for p in seen.of("schedule") if p.name == "replay of layer"] == ['"rows": 8', '"rows": 5']
+    messages = sorted((*interval(row), f"{row.kind} {row.name}") for row in spread.rows(schema.Message))
+    assert sorted((p.ts, p.dur, p.name) for p in seen.of("map", "unmap")) == messages
+    assert [(p.name, p.args["result"]) for p in seen.of("call")] == [("call ffs", "4")]

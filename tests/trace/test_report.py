@@ -49,6 +49,7 @@ m.py on npu (1 PE), incomplete: the script failed
   time     20.0 µs (simulated): 16.0 µs of work, 4.00 µs of setup
   work     4 kernels, 1 copy
   memory   3.00 KiB at the peak
+  links    35 B crossed between chips
   open     kernel 4 (stuck) has not ended
 
 Time by kernel

@@ -30,7 +30,8 @@ class BuffersPane(Pane):
     def draw(self, frame: Frame) -> None:
         width, height = self.room
         state = frame.state
-        live = f"{text.size(state.live_bytes)} live in {text.counted(sum(not each.buffer.part for each in state.buffers), 'buffer')}"
+        count = sum(not each.buffer.part for each in state.buffers)
+        live = f"{text.size(state.live_bytes)} live in {text.counted(count, 'buffer')}"
         self.set_titles(self.TITLE, live if state.buffers else "")
 
         held: dict[int, list[BufferState]] = defaultdict(list)
