@@ -1,8 +1,8 @@
 """Moving through a trace one event at a time.
 
-An event is an instant at which anything began or ended: a host span, a queue command, a map message, a
-buffer, a PE command, a wait or a program. The middle of each kernel counts too, since that is where the cursor
-stands after a step by kernel; so a step forward and a step back always return to the same instant.
+An event is an instant at which anything began or ended: a host span, a queue command, a buffer, a PE
+command, a wait or a program. The middle of each kernel counts too, since that is where the cursor stands
+after a step by kernel; so a step forward and a step back always return to the same instant.
 """
 
 from collections.abc import Iterator
@@ -18,8 +18,6 @@ _INSTANTS = [
     ("signal_changes", "time_ps"),
     ("host_spans", "start_ps"),
     ("host_spans", "end_ps"),
-    ("messages", "start_ps"),
-    ("messages", "end_ps"),
     ("buffers", "start_ps"),
     ("buffers", "end_ps"),
 ]

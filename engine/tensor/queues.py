@@ -133,7 +133,9 @@ class Queue:
         elif isinstance(kernel, TileKernel | str):
             (kernels[kernel] if isinstance(kernel, str) else kernel).add_to(self._batch, grid, args, kwargs)
         else:
-            raise TypeError("launch() needs a @kprof.kernel function or its name, or a built program and its arguments by position")
+            raise TypeError(
+                "launch() needs a @kprof.kernel function or its name, or a built program and its arguments by position"
+            )
         return self
 
     def copy(self, dst: Any, src: Any) -> Self:

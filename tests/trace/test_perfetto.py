@@ -243,7 +243,10 @@ def test_links_replays_map_messages_and_host_calls_are_exported(perfetto_sql, sp
         kernel = reduces[piece.args["kernel"]]
         assert ns(kernel.start_ps) <= piece.ts < piece.ts + piece.dur <= ns(kernel.end_ps)
     assert [(p.ts, p.dur) for p in seen.of("schedule")] == [interval(row) for row in spread.rows(schema.Schedule)]
-    assert [p.args["variables"] for p in seen.of("schedule") if p.name == "replay of layer"] == ['"rows": 8', '"rows": 5']
+    assert [p.args["variables"] for p in seen.of("schedule") if p.name == "replay of layer"] == [
+        '"rows": 8',
+        '"rows": 5',
+    ]
     messages = sorted((*interval(row), f"{row.kind} {row.name}") for row in spread.rows(schema.Message))
     assert sorted((p.ts, p.dur, p.name) for p in seen.of("map", "unmap")) == messages
     assert [(p.name, p.args["result"]) for p in seen.of("call")] == [("call ffs", "4")]
