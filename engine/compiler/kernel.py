@@ -2,14 +2,13 @@
 
 import bisect
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from kprof.engine.compiler.geometry import Geometry
-from kprof.engine.compiler.partition import Part, partition
+from kprof.engine.compiler.partition import partition
 from kprof.engine.compiler.tile_program import TileProgram
 from kprof.engine.compiler.tiling import Tiling, choose_tiling
 from kprof.engine.compiler.transfers import Transfers
@@ -108,7 +107,7 @@ class GeneratedKernel:
         first = TileProgram(geometry, tiling, evaluator, transfers, by_tile)
         # The copies of a replicated buffer share their bytes, so only one cube's programs compute them.
         others = TileProgram(geometry, tiling, evaluator, transfers, False) if redundant and by_tile else first
-        shares = tuple(0 if part is None else _programs(tiling, part) for part in parts)
+        shares = tuple(0 if part is None else tiling.programs_for(part) for part in parts)
         starts = list(itertools.accumulate(shares, initial=0))
 
         def body(port: Port) -> None:
@@ -119,10 +118,6 @@ class GeneratedKernel:
         groups = sum(map(bool, shares))
         spread = f"; {'the same ' * redundant}in each of {groups} cubes" if groups > 1 else ""
         return Job(self.name, starts[-1], body, key, shares), tiling.describe(geometry) + spread
-
-
-def _programs(tiling: Tiling, part: Part) -> int:
-    return math.prod(-(-len(part[axis]) // tiling.tile[axis]) for axis in tiling.grid)
 
 
 class Compiler:

@@ -149,6 +149,7 @@ class Executor:
             if error is not None:
                 error.add_note(f"in the host call queued at {describe(command.site.line)}")
                 if isinstance(error, Fault):
+                    error.sources = error.sources or ((command.site.line,) if command.site.line else ())
                     self.record_finding(error, self.now_ps)
                 self.errors.append(error)
 

@@ -78,10 +78,3 @@ class Batch:
         if steps:
             runtime.submit(steps, list(nodes), written, queue)
         self._entries = []  # only now: an earlier kernel's error may come up first, and these must not be lost
-
-
-def launch(program: Program, *args: Any) -> None:
-    """Run a built program on the device, with a tensor for each buffer and a number for each other parameter."""
-    batch = Batch()
-    batch.launch_program(program, args)
-    batch.submit(None)

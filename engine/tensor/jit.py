@@ -56,10 +56,11 @@ class Jit(Callee):
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = tuple(map(_uploaded, args)), {name: _uploaded(arg) for name, arg in kwargs.items()}
+        names = [*self._parameters, *(f"argument {at + 1}" for at in range(len(self._parameters), len(args)))]
+        names = names[: len(args)]
+        args, kwargs = tuple(map(_as_input, names, args)), {name: _as_input(name, arg) for name, arg in kwargs.items()}
         if tape.current.get():
             return self.function(*args, **kwargs)  # it becomes part of its caller's capture
-        names = [*self._parameters[: len(args)], *["an argument"] * len(args)][: len(args)]
         arguments = [("the arguments", (len(args), *kwargs)), *zip(names, args, strict=True), *kwargs.items()]
         runtime = context.current()
         with self._lock:
@@ -139,8 +140,18 @@ def jit(function: Callable[..., Any]) -> Jit:
     return Jit(function)
 
 
-def _uploaded(arg: Any) -> Any:
-    return Tensor(arg) if isinstance(arg, np.ndarray) else arg
+def _as_input(name: str, arg: Any) -> Any:
+    """An array is uploaded. Where a slice starts becomes a variable, so that one capture serves each batch of data."""
+    if isinstance(arg, np.ndarray):
+        return Tensor(arg, name=name)
+    if not isinstance(arg, TensorBase) or tape.current.get():
+        return arg
+    view, node = arg._view, arg._storage.node
+    whole = symbolic.product(node.shape)
+    if node.split or not all(isinstance(n, int) for n in (view.offset, arg.size, whole)) or not 0 < arg.size < whole:
+        return arg
+    start = symbolic.Variable(f"start of {name}", 0, symbolic.value(whole)).bind(symbolic.value(view.offset))
+    return arg._of(arg._storage, view._replace(offset=start))
 
 
 def _side_effect(runtime: Runtime, taped: Tape, before: Snapshot, after: Snapshot, returned: list[Storage]) -> str:

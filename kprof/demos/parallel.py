@@ -27,14 +27,22 @@ class Block:
 
     def __call__(self, x: Tensor) -> Tensor:
         with kprof.region(self.name):
-            with kprof.region("attention"):
-                qkv = (x.layer_norm() @ self.qkv).reshape(TOKENS, HEADS, 3, -1)  # whole heads in each cube
-                q, k, v = qkv.transpose(2, 1, 0, 3)
-                mixed: Tensor = (q @ k.mT * (WIDTH // HEADS) ** -0.5).softmax() @ v
-                x = x + mixed.transpose(1, 0, 2).reshape(TOKENS, WIDTH) @ self.out  # all-reduce
-            with kprof.region("mlp"):
-                hidden = (x.layer_norm() @ self.up).gelu("tanh")
-                return x + hidden @ self.down  # all-reduce
+            return self.mlp(self.attention(x))
+
+    @kprof.region("attention")
+    def attention(self, x: Tensor) -> Tensor:
+        qkv = x.layer_norm() @ self.qkv  # by heads
+        qkv = qkv.reshape(TOKENS, HEADS, 3, -1)
+        q, k, v = qkv.transpose(2, 1, 0, 3)
+        scores = q @ k.mT * (WIDTH // HEADS) ** -0.5
+        mixed: Tensor = scores.softmax() @ v
+        mixed = mixed.swapaxes(0, 1).reshape(x.shape)
+        return x + mixed @ self.out  # all-reduce
+
+    @kprof.region("mlp")
+    def mlp(self, x: Tensor) -> Tensor:
+        hidden = (x.layer_norm() @ self.up).gelu("tanh")
+        return x + hidden @ self.down  # all-reduce
 
 
 def main() -> None:

@@ -118,13 +118,26 @@ def test_a_jit_holds_no_device_memory(capture):
 def test_other_shapes_dtypes_views_and_numbers_are_captured_again():
     step, ran = counting(lambda x, scale=1: x.sum(axis=0) * scale)
     a = numbers(4, 4)
-    views = [lambda x: x, lambda x: x.T, lambda x: x[1:], lambda x: x[:3], lambda x: x.astype("int32")]
+    views = [lambda x: x, lambda x: x.T, lambda x: x[1:], lambda x: x[:2], lambda x: x.astype("int32")]
     cases = [(view, scale) for view in views for scale in (2,)] + [(views[0], 3), (views[0], 2.5)]
     for _ in range(2):
         for view, scale in cases:
             got = step(view(Tensor(a)), scale=scale).numpy()
             np.testing.assert_array_equal(got, view(a).sum(axis=0) * scale, strict=True)
     assert len(ran) == len(cases)
+
+
+def test_slices_that_start_elsewhere_share_a_capture():
+    def shift(to, by):
+        to += by
+        return to.sum()
+
+    array = numbers(6, 4)
+    data, (step, ran) = Tensor(array), counting(shift)
+    for a, b in ((0, 2), (3, 3), (1, 0), (4, 3)):
+        array[a : a + 2] += array[b : b + 2].copy()
+        assert step(data[a : a + 2], data[b : b + 2]).item() == array[a : a + 2].sum()
+    assert data.tolist() == array.tolist() and len(ran) == 1
 
 
 def test_aliased_arguments_are_another_capture():
