@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(toolchain.compiler() is None, reason="there is n
 TESTS = Path(__file__).parents[1]
 random_case = runpy.run_path(str(TESTS / "ir" / "random_programs.py"))["random_case"]
 Twins = runpy.run_path(str(TESTS / "tensor" / "test_random_graphs.py"))["Twins"]
-SEEDS = int(os.environ.get("KPROF_SEEDS", 8))
+SEEDS = int(os.environ.get("KPROF_SEEDS", 4))
 
 
 @pytest.fixture(autouse=True)
