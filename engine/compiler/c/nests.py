@@ -4,6 +4,7 @@ A temporary needs no room for an axis whose loop holds all its uses. Innermost l
 best alone.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -91,13 +92,11 @@ def _arrange(stages: Stages, run: list[Stage], fixed: tuple[int, ...], depth: in
             units.append([stage])
     nodes: list[Node] = []
     while units:
-        group, axis = [units.pop(0)], None
-        if _may_share(stages, group[0], first := _next_axis(group[0], fixed), fixed):
-            axis = first
-            while units and _may_share(stages, [s for unit in (*group, units[0]) for s in unit], axis, fixed):
-                group.append(units.pop(0))
+        axis = _next_axis(units[0], fixed)
+        count = 0 if axis is None else _count_sharing(stages, units, axis, fixed)
+        group, units = units[: count or 1], units[count or 1 :]
         members = [stage for unit in group for stage in unit]
-        if axis is not None and _gains(stages, members, axis, fixed):
+        if axis is not None and count and _gains(stages, members, axis, fixed):
             nodes.append(Shared(axis, _arrange(stages, members, (*fixed, axis), depth)))
             continue
         for head, *body in group:
@@ -113,25 +112,32 @@ def _next_axis(members: list[Stage], fixed: tuple[int, ...]) -> int | None:
     return next((axis for stage in members if stage.kind != "trips" for axis in stage.axes if axis not in fixed), None)
 
 
-def _may_share(stages: Stages, members: list[Stage], axis: int | None, fixed: tuple[int, ...]) -> bool:
-    """Whether the stages can be run to their end at each position of `axis` in turn."""
+def _count_sharing(stages: Stages, units: list[list[Stage]], axis: int, fixed: tuple[int, ...]) -> int:
+    """How many of the first units can be run to their end at each position of `axis` in turn.
+
+    A buffer that one of them stores to must be reached by one index only, which no two positions share.
+    """
     program, accesses = stages.program, stages.accesses
-    touched = set()
-    for stage in members:
-        if stage.kind == "blas" or axis in program.ops[stage.at].axes:
-            return False
-        if stage.kind != "trips" and _next_axis([stage], fixed) != axis:
-            return False
-        touched |= {program.ops[at] for at in stage.inline if program.ops[at].kind == "load"}
-        touched |= {program.ops[stage.at]} if stage.kind == "store" else set()
-    for store in (op for op in touched if op.kind == "store"):
-        rivals = {
-            (op.param, op.index, op.shift) for op in touched if accesses.homes[op.param] == accesses.homes[store.param]
-        }
-        moving = {each for each in (axis, *dict(store.index.terms)) if each is not None and each not in fixed}
-        if len(rivals) > 1 or not accesses.is_one_to_one(store, moving):
-            return False
-    return axis is not None
+    indexes: defaultdict[int, set[object]] = defaultdict(set)
+    stored = set()
+    for count, unit in enumerate(units):
+        for stage in unit:
+            own = program.ops[stage.at]
+            if stage.kind == "blas" or axis in own.axes:
+                return count
+            if stage.kind != "trips" and _next_axis([stage], fixed) != axis:
+                return count
+            touched = [program.ops[at] for at in stage.inline if program.ops[at].kind == "load"]
+            if stage.kind == "store":
+                if not accesses.is_one_to_one(own, {axis, *dict(own.index.terms)}.difference(fixed)):
+                    return count
+                stored.add(accesses.homes[own.param])
+                touched.append(own)
+            for op in touched:
+                indexes[accesses.homes[op.param]].add((op.param, op.index, op.shift))
+            if any(len(indexes[home]) > 1 for home in stored):
+                return count
+    return len(units)
 
 
 def _gains(stages: Stages, members: list[Stage], axis: int, fixed: tuple[int, ...]) -> bool:

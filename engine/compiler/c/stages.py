@@ -53,6 +53,10 @@ class Stages:
         self.entry: list[Stage] = []
         self.body: list[Stage] = []
         self._costs = self._count_costs()
+        self._assigns: defaultdict[int, list[int]] = defaultdict(list)
+        for at, op in enumerate(program.ops):
+            if op.kind == "assign":
+                self._assigns[op.args[0]].append(at)
         self._users: defaultdict[int, list[Stage]] = defaultdict(list)
         for at in reversed(range(len(program.ops))):
             self._place(at)
@@ -123,11 +127,7 @@ class Stages:
     def _is_stale(self, at: int, user: Stage) -> bool:
         """Whether what a load or a read gave may have been overwritten by the time that a stage wants it."""
         program, op = self.program, self.program.ops[at]
-        if op.kind == "read":
-            writes = [each for each in program.cone(op.args[0]) if program.ops[each].kind == "assign"]
-            writes = [each for each in writes if program.ops[each].args[0] == op.args[0]]
-        else:
-            writes = self.accesses.stores(op.param)
+        writes = self._assigns[op.args[0]] if op.kind == "read" else self.accesses.stores(op.param)
         last = self._last_run(at, user.at)
         if any(at < write < last for write in writes):
             return True
