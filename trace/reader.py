@@ -237,7 +237,7 @@ class Trace:
         return rows
 
     def detail(self, launch: schema.Launch, stream: str = "spans", at_ps: int | None = None) -> spans.Spans:
-        """A launch's `spans` or `programs`: all of them, or those of the chunks that reach `at_ps`."""
+        """A launch's `spans`, `programs` or `tiles`: all of them, or those of the chunks that reach `at_ps`."""
         parts = [
             self.chunk(launch, id)
             for id, start_ps, end_ps, _ in self.chunk_index(launch, stream)

@@ -141,6 +141,20 @@ class Compiled(NamedTuple):
     name: str
     ir: str
     c: str = ""  # on the cpu device
+    body: str = ""  # its fingerprints
+    schedule: str = ""
+    combined: str = ""
+
+
+class TensorOp(NamedTuple):
+    """One of the ops that were fused into a kernel, in order. Launches with the same ops share a list."""
+
+    id: int
+    list_id: int
+    name: str  # as the user knows it: `softmax`
+    op: str  # what it is by itself: `exp`, `sum`, `matmul`, `cast`
+    type: str  # `f32[128, n]`
+    source_id: int | None
 
 
 class Launch(NamedTuple):
@@ -169,6 +183,7 @@ class Launch(NamedTuple):
     setup: int = 0  # it only initialises memory
     estimated: int = 0  # some addresses depend on data, and were costed as scattered
     failed: int = 0
+    ops_id: int = 0  # the list of its tensor ops, if it was fused from any
 
     @property
     def duration_ps(self) -> int:
@@ -258,11 +273,51 @@ class Chunk(NamedTuple):
 
     id: int
     detail_id: int
-    stream: str  # spans, programs
+    stream: str  # spans, programs, tiles
     start_ps: int
     end_ps: int
     rows: int
     data: bytes
+
+
+class DetailLine(NamedTuple):
+    """A line of a tile kernel that gave commands, and the first program to do so, relative to the launch's start."""
+
+    id: int
+    detail_id: int
+    source_id: int
+    program: int
+    start_ps: int
+
+
+class Sample(NamedTuple):
+    """What a kernel or a copy wrote to one of its outputs; see `samples`."""
+
+    id: int
+    command_id: int
+    buffer_id: int
+    time_ps: int
+    dtype: str
+    shape: str  # a JSON list
+    min: float | None  # of the finite values
+    max: float | None
+    mean: float | None
+    nans: int
+    infs: int
+    first_nan: int  # it has a NaN, and the command's inputs had none
+    steps: str  # a JSON list
+    data: bytes
+
+
+class Stop(NamedTuple):
+    """A breakpoint that the run met as it ran."""
+
+    id: int
+    time_ps: int
+    reason: str
+    launch_id: int | None
+    program: int | None
+    source_id: int | None
 
 
 class Finding(NamedTuple):
@@ -298,12 +353,16 @@ TABLES: dict[type[Any], str] = {
     Message: "messages",
     HostSpan: "host_spans",
     Compiled: "compiled",
+    TensorOp: "tensor_ops",
     Launch: "launches",
     Copy: "copies",
     Arena: "arenas",
     Buffer: "buffers",
     Access: "accesses",
     Chunk: "chunks",
+    DetailLine: "detail_lines",
+    Sample: "samples",
+    Stop: "stops",
     Finding: "findings",
     Output: "output",
 }
@@ -318,10 +377,13 @@ _INDEXES = {
     "launches": ["start_ps", "command_id"],
     "copies": ["command_id"],
     "buffers": ["start_ps", "end_ps"],
-    "accesses": ["command_id"],
+    "accesses": ["command_id", "buffer_id"],
+    "tensor_ops": ["list_id"],
+    "detail_lines": ["detail_id"],
+    "samples": ["command_id", "buffer_id, time_ps"],
     "chunks": ["detail_id, stream"],
 }
-_SQL_TYPES = {int: "INTEGER", str: "TEXT", bytes: "BLOB"}
+_SQL_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT", bytes: "BLOB"}
 
 
 def definition() -> str:

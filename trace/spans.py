@@ -1,7 +1,8 @@
 """The bulk of a trace: what the PEs did, as compressed columns.
 
-A launch's detail has two streams with the same columns. `spans` holds PE commands and the waits of
-greenlets; `programs` holds one row for each program's life. Times are relative to the launch's start and
+A launch's detail has three streams with the same columns. `spans` holds PE commands and the waits of
+greenlets, `programs` one row for each program's life, and `tiles` one for each tile's time in a scratchpad.
+Times are relative to the launch's start and
 addresses to its arguments, so that repeats of a launch share one detail.
 """
 
@@ -33,6 +34,8 @@ class Kind(IntEnum):
     DONE = 32
     FAILED = 33
     CANCELLED = 34  # stopped because another program failed or the run ended
+    RESIDENT = 35  # it is on its PE in a run that is paused
+    TILE = 48  # from its making to its last use; `op` names its type, as in `f32[64, 64]`
 
 
 #: The engine that carries out each kind of command.

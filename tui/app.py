@@ -21,7 +21,7 @@ from kprof.tui.debugger import KEYS, Debugger, ScriptStatus
 
 class KprofApp(App[None]):
     TITLE = "kprof"
-    CSS_PATH = "kprof.tcss"
+    CSS_PATH = ["kprof.tcss", *sorted(Path(__file__).parent.glob("*/*.tcss"))]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
 
     def __init__(self, trace: Trace, script_status: ScriptStatus | None = None) -> None:

@@ -1,6 +1,8 @@
 """The main screen. It owns the cursor, turns keys into moves, and hands each new frame to what is shown."""
 
+import importlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
@@ -26,7 +28,10 @@ from kprof.tui.header import Header
 from kprof.tui.notice import Notice
 from kprof.tui.panes.pane import KernelChosen
 from kprof.tui.progress import Progress, read_progress
+from kprof.tui.selection import Go, Say, Selection
+from kprof.tui.views import TITLES
 from kprof.tui.views.step import StepView
+from kprof.tui.views.view import View
 
 ScriptStatus = Callable[[], int | None]
 
@@ -50,6 +55,7 @@ KEYS = [
     _key("G", "last", "", "Last kernel"),
     _key("slash", "find", "find", "Find a kernel by name or region"),
     _key("colon", "go_to", "go to", "Go to a kernel or a time"),
+    *(_key(str(at), f"view({title!r})", "", f"{title} view") for at, title in enumerate(TITLES, 1)),
     _key("e", "export", "export", "Export to Perfetto"),
     _key("o", "output", "output", "Show the script's output"),
     _key("question_mark", "help", "help", "Help on keys and glyphs"),
@@ -72,7 +78,10 @@ class Debugger(Screen[None]):
         self._placed = False  # by the user, or on kernel 1 once that had ended
         self._last_search = ""
         self.exporting: set[Path] = set()
-        self._header, self._view, self._notice = Header(trace), StepView(trace), Notice()
+        self.selection = Selection()
+        self._header, self._notice = Header(trace), Notice()
+        self._view: View = StepView(trace)
+        self._views = {self._view.TITLE: self._view}
 
     @property
     def cursor(self) -> Cursor:
@@ -110,12 +119,41 @@ class Debugger(Screen[None]):
             self.app.screen.show(self.progress)
 
     def _show(self, cursor: Cursor, before: State | None) -> None:
-        self.frame = read_frame(self.trace, self.progress, cursor, before)
+        if cursor != self.cursor:
+            self.selection = replace(self.selection, evaluated=None)
+        self.frame = replace(read_frame(self.trace, self.progress, cursor, before), selection=self.selection)
         for part in (self._header, self._view, self._notice):
             part.show(self.frame)
 
     def on_canvas_unreadable(self, event: Canvas.Unreadable) -> None:
         self._notice.say(f"✗ {event.error}", "bad")
+
+    # Views
+
+    async def action_view(self, title: str) -> None:
+        if title not in self._views:
+            module = importlib.import_module(f"kprof.tui.views.{title.lower()}")
+            self._views[title] = getattr(module, f"{title}View")(self.trace)
+            await self.mount(self._views[title], before=self._notice)
+        self._view = self._views[title]
+        for view in self._views.values():
+            view.display = view is self._view
+        if self.frame:
+            self._view.show(self.frame)
+        self._view.enter()
+
+    async def on_go(self, event: Go) -> None:
+        if (cursor := event.cursor) is not None:
+            self._jump(lambda: cursor)
+        if event.picks and self.frame:
+            self.selection = replace(self.selection, **event.picks)
+            self.frame = replace(self.frame, selection=self.selection)
+            self._view.show(self.frame)
+        if event.view:
+            await self.action_view(event.view)
+
+    def on_say(self, event: Say) -> None:
+        self._notice.say(event.message, event.ink)
 
     # Moving the cursor
 

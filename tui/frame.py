@@ -1,14 +1,17 @@
 """Everything the views show for one position of the cursor, read from the trace in one go."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kprof.trace import schema
+from kprof.trace.breakpoints import Breakpoint
+from kprof.trace.live import Run
 from kprof.trace.reader import Location, Trace
 from kprof.trace.state import State, source_at, state_at
 from kprof.tui.changes import Changes, changes_between
 from kprof.tui.cursor import Cursor
 from kprof.tui.progress import Progress
+from kprof.tui.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,10 @@ class Frame:
     arenas: tuple[schema.Arena, ...]  # the live ones, empty or not
     first_program_ps: int | None  # when the cursor's kernel has paid its launch cost
     finished_pes: frozenset[int]  # those on which a program of a running kernel has ended
+    selection: Selection = field(default_factory=Selection)
+    breakpoints: tuple[Breakpoint, ...] = ()
+    run: Run | None = None  # a process that is paused at the cursor, so that stacks and full values can be had
+    no_run: str = ""  # without one, a sentence on how to get one, or on why there can be none
 
     @property
     def launch_runs(self) -> bool:

@@ -25,7 +25,7 @@ def test_every_table_reads(trace):
     expected = {"meta": 10, "files": 1, "sources": 16, "names": 8, "regions": 4, "queues": 5, "signals": 7}
     expected |= {"signal_changes": 12, "commands": 17, "host_spans": 10, "compiled": 2, "launches": 6, "copies": 4}
     expected |= {"arenas": 3, "buffers": 9, "accesses": 18, "chunks": 8, "findings": 0, "output": 0}
-    expected |= {"schedules": 0, "messages": 0}
+    expected |= {"schedules": 0, "messages": 0, "tensor_ops": 0, "detail_lines": 0, "samples": 0, "stops": 0}
     assert {table: len(trace.rows(kind)) for kind, table in schema.TABLES.items()} == expected
     assert "def blend(src, dst, tl):" in trace.file_text("busy.py")
 

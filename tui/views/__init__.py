@@ -1,1 +1,4 @@
-"""Arrangements of panes. A view has a `show(frame)` method and no cursor of its own."""
+"""The views. Each is imported when it is first shown, so that the first screen comes quickly."""
+
+#: In the order of their keys. Each has a module of its name in lower case, with a class such as `StepView`.
+TITLES = ("Step", "Timeline", "Memory", "Kernel", "Values", "Profile", "Findings", "Compile")

@@ -1,0 +1,7 @@
+"""The Profile view."""
+
+from kprof.tui.views.view import View
+
+
+class ProfileView(View):
+    TITLE = "Profile"
