@@ -367,16 +367,20 @@ TABLES: dict[type[Any], str] = {
     Output: "output",
 }
 
+DURATION_DIGITS = "length(end_ps - start_ps)"
+_INTERVAL = f"{DURATION_DIGITS}, start_ps"  # see `intervals`
+
 # What finding the state at an instant, and the next instant, needs in order not to scan.
 _INDEXES = {
     "commands": ["queue_id, start_ps", "queue_id, submit_ps", "start_ps", "end_ps"],
     "signal_changes": ["signal_id, time_ps", "time_ps"],
     "host_spans": ["start_ps", "end_ps"],
-    "schedules": ["start_ps", "end_ps"],
-    "messages": ["start_ps", "end_ps"],
-    "launches": ["start_ps", "command_id"],
-    "copies": ["command_id"],
-    "buffers": ["start_ps", "end_ps"],
+    "schedules": ["start_ps", "end_ps", _INTERVAL],
+    "messages": ["start_ps", "end_ps", _INTERVAL],
+    "launches": ["start_ps", "command_id", _INTERVAL],
+    "copies": ["command_id", _INTERVAL],
+    "arenas": [_INTERVAL],
+    "buffers": ["start_ps", "end_ps", _INTERVAL],
     "accesses": ["command_id", "buffer_id"],
     "tensor_ops": ["list_id"],
     "detail_lines": ["detail_id"],

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from kprof.trace import links, schema
 from kprof.trace.greenlets import GreenletState, ProgramCounts, greenlets_at
+from kprof.trace.intervals import holding
 from kprof.trace.links import Traffic
 from kprof.trace.reader import Location, Row, Trace
 
@@ -62,7 +63,6 @@ class State:
         return sum(state.buffer.size_bytes for state in self.buffers if state.arena.kind != "host")
 
 
-_HOLDS = "start_ps <= ?1 AND (end_ps IS NULL OR end_ps > ?1)"
 _USES = {(0, 0): "", (1, 0): "read", (0, 1): "written", (1, 1): "read and written"}
 
 
@@ -88,8 +88,8 @@ def state_at(trace: Trace, time_ps: int) -> State:
             buffers=_buffers_at(trace, time_ps, commands),
             greenlets=tuple(greenlets),
             programs=counts,
-            schedules=tuple(trace.rows(schema.Schedule, f"WHERE {_HOLDS} ORDER BY id", time_ps)),
-            messages=tuple(trace.rows(schema.Message, f"WHERE {_HOLDS} ORDER BY id", time_ps)),
+            schedules=tuple(holding(trace, schema.Schedule, time_ps)),
+            messages=tuple(holding(trace, schema.Message, time_ps)),
             links=tuple(links.in_flight(trace, [q.launch for q in queues if q.launch], copies, time_ps)),
         )
 
@@ -156,6 +156,6 @@ def _buffers_at(trace: Trace, time_ps: int, running: list[schema.Command]) -> tu
         for access in trace.rows(schema.Access, "WHERE command_id = ?", command.id):
             reads, writes = uses.get(access.buffer_id, (0, 0))
             uses[access.buffer_id] = (reads | access.reads, writes | access.writes)
-    live = trace.rows(schema.Buffer, f"WHERE {_HOLDS} ORDER BY arena_id, offset, id", time_ps)
+    live = sorted(holding(trace, schema.Buffer, time_ps), key=lambda buffer: (buffer.arena_id, buffer.offset))
     arenas = {id: trace.row(schema.Arena, id) for id in {buffer.arena_id for buffer in live}}
     return tuple(BufferState(b, arenas[b.arena_id], _USES[uses.get(b.id - b.part, (0, 0))]) for b in live)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kprof.trace import schema
 from kprof.trace.breakpoints import Breakpoint
+from kprof.trace.intervals import holding
 from kprof.trace.live import Run
 from kprof.trace.reader import Location, Trace
 from kprof.trace.state import State, source_at, state_at
@@ -44,7 +45,7 @@ def read_frame(trace: Trace, progress: Progress, cursor: Cursor, before: State |
         launch = trace.kernel(cursor.kernel) if cursor.kernel else None
         source, region = _place(trace, cursor, state, launch)
         starts = [start_ps for _, start_ps, _, _ in trace.chunk_index(launch, "programs")] if launch else []
-        arenas = trace.rows(schema.Arena, "WHERE start_ps <= ?1 AND coalesce(end_ps > ?1, 1) ORDER BY id", time_ps)
+        arenas = holding(trace, schema.Arena, time_ps)
         finished_pes: set[int] = set()
         for running in state.launches:
             programs = trace.detail(running, "programs", time_ps)
