@@ -4,19 +4,23 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
+from textual.markup import escape
 from textual.screen import Screen
 
+from kprof.trace.breakpoints import Breakpoint
+from kprof.trace.live import Rerun, Run
 from kprof.trace.reader import Trace
 from kprof.trace.text import printable
 from kprof.tui import themes
-from kprof.tui.debugger import KEYS, Debugger, ScriptStatus
+from kprof.tui.debugger import Debugger
+from kprof.tui.keys import key_name
 
 
 class KprofApp(App[None]):
@@ -24,10 +28,12 @@ class KprofApp(App[None]):
     CSS_PATH = ["kprof.tcss", *sorted(Path(__file__).parent.glob("*/*.tcss"))]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
 
-    def __init__(self, trace: Trace, script_status: ScriptStatus | None = None) -> None:
+    def __init__(
+        self, trace: Trace, run: Run | None = None, rerun: Rerun | None = None, breakpoints: Sequence[Breakpoint] = ()
+    ) -> None:
         super().__init__()
         self.animation_level = "none"
-        self.debugger = Debugger(trace, script_status)
+        self.debugger = Debugger(trace, run, rerun, breakpoints)
         self.register_theme(themes.DARK)
         self.register_theme(themes.LIGHT)
         wanted = os.environ.get("TEXTUAL_THEME", "")
@@ -38,9 +44,13 @@ class KprofApp(App[None]):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         if screen is self.debugger:
-            for key in KEYS:
-                run = partial(self.run_action, key.action, screen)
-                yield SystemCommand(key.tooltip, f"Key: {self.get_key_display(key)}", run)
+            view = self.debugger.view
+            for key in self.debugger.keys:
+                yield SystemCommand(key.purpose, f"Key: {key.key}", partial(self.run_action, key.action, screen))
+            for written, does, _ in view.KEYS:
+                if name := key_name(written):
+                    title = escape(f"{view.TITLE}: {does}")
+                    yield SystemCommand(title, escape(f"Key: {written}"), partial(self.simulate_key, name))
         yield SystemCommand("Switch between light and dark", "kprof's two themes", self.action_toggle_dark)
         yield SystemCommand("Theme", "Choose among all themes", self.action_change_theme)
 
@@ -48,14 +58,16 @@ class KprofApp(App[None]):
         self.theme = (themes.LIGHT if self.current_theme.dark else themes.DARK).name
 
 
-def run_app(path: Path, script_status: ScriptStatus | None = None) -> None:
+def run_app(
+    path: Path, run: Run | None = None, rerun: Rerun | None = None, breakpoints: Sequence[Breakpoint] = ()
+) -> None:
     """Open the debugger on a trace, and return when the user quits.
 
-    For a live run, `script_status` gives `None` while the script runs and then its exit status, negative for
-    a signal. If a signal or a fault ends the debugger, this restores the terminal and raises `SystemExit`.
+    `run` is the script that is writing the trace, and already has `breakpoints`; the caller stops it afterwards.
+    If a signal or a fault ends the debugger, this restores the terminal and raises `SystemExit`.
     """
     with Trace(path) as trace:
-        app = KprofApp(trace, script_status)
+        app = KprofApp(trace, run, rerun, breakpoints)
         asyncio.run(_run_until_signalled(app))
     if app.return_code:
         raise SystemExit(app.return_code)

@@ -1,17 +1,19 @@
 """The main screen. It owns the cursor, turns keys into moves, and hands each new frame to what is shown."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.screen import Screen
 
+from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.errors import TraceError
+from kprof.trace.live import Rerun, Run
 from kprof.trace.reader import Trace
 from kprof.trace.state import State
 from kprof.tui import cursor as moves
@@ -25,75 +27,56 @@ from kprof.tui.exporting import export_target, write_export
 from kprof.tui.footer import Footer
 from kprof.tui.frame import Frame, read_frame
 from kprof.tui.header import Header
+from kprof.tui.keys import KEYS, Key, offered
 from kprof.tui.notice import Notice
 from kprof.tui.panes.pane import KernelChosen
 from kprof.tui.progress import Progress, read_progress
 from kprof.tui.selection import Go, Say, Selection
-from kprof.tui.views import TITLES
+from kprof.tui.tabs import Tabs
 from kprof.tui.views.step import StepView
 from kprof.tui.views.view import View
-
-ScriptStatus = Callable[[], int | None]
 
 _POLL_SECONDS = 0.25
 
 
-def _key(key: str, action: str, footer: str, purpose: str) -> Binding:
-    # With priority, a key that opens a prompt has opened it before the next key is read.
-    return Binding(key, action, footer, show=bool(footer), tooltip=purpose, priority=True)
-
-
-#: The footer shows those that have a short name, and the palette lists them all.
-KEYS = [
-    _key("n", "step('kernel', 1)", "next", "Next kernel"),
-    _key("p", "step('kernel', -1)", "prev", "Previous kernel"),
-    _key("s", "step('event', 1)", "step", "Step one event forward"),
-    _key("S", "step('event', -1)", "back", "Step one event back"),
-    _key("c", "continue(1)", "continue", "Continue to the next finding, or the end"),
-    _key("C", "continue(-1)", "", "Continue back to the last finding, or the start"),
-    _key("g", "first", "", "First kernel"),
-    _key("G", "last", "", "Last kernel"),
-    _key("slash", "find", "find", "Find a kernel by name or region"),
-    _key("colon", "go_to", "go to", "Go to a kernel or a time"),
-    *(_key(str(at), f"view({title!r})", "", f"{title} view") for at, title in enumerate(TITLES, 1)),
-    _key("e", "export", "export", "Export to Perfetto"),
-    _key("o", "output", "output", "Show the script's output"),
-    _key("question_mark", "help", "help", "Help on keys and glyphs"),
-    _key("q", "app.quit", "quit", "Quit"),
-]
-
-
 class Debugger(Screen[None]):
-    BINDINGS: ClassVar[list[BindingType]] = [*KEYS]
+    BINDINGS: ClassVar[list[BindingType]] = [key.binding for key in KEYS]
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (100, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (30, "-medium"), (48, "-tall")]  # noqa: RUF012
 
-    def __init__(self, trace: Trace, script_status: ScriptStatus | None) -> None:
+    def __init__(self, trace: Trace, run: Run | None, rerun: Rerun | None, breakpoints: Sequence[Breakpoint]) -> None:
         super().__init__()
         self.trace = trace
         self.progress = Progress()
         self.frame: Frame | None = None
-        self._script_status = script_status
+        self._run, self._rerun, self.breakpoints = run, rerun, tuple(breakpoints)
         self._trail = Trail()
         self._placed = False  # by the user, or on kernel 1 once that had ended
         self._last_search = ""
         self.exporting: set[Path] = set()
         self.selection = Selection()
-        self._header, self._notice = Header(trace), Notice()
-        self._view: View = StepView(trace)
-        self._views = {self._view.TITLE: self._view}
+        self._header, self._tabs, self._notice, self._footer = Header(trace), Tabs(), Notice(), Footer()
+        self.view: View = StepView(trace)
+        self._views = {self.view.TITLE: self.view}
 
     @property
     def cursor(self) -> Cursor:
         return self.frame.cursor if self.frame else Cursor()
 
+    @property
+    def keys(self) -> list[Key]:
+        """Those that can do something now."""
+        return offered(())
+
     def compose(self) -> ComposeResult:
         yield self._header
-        yield self._view
+        yield self._tabs
+        yield self.view
         yield self._notice
-        yield Footer(KEYS)
+        yield self._footer
 
     def on_mount(self) -> None:
+        self._footer.offer(self.keys, self.view.KEYS)
         self.poll()
         self.set_interval(_POLL_SECONDS, self.poll)
 
@@ -102,11 +85,11 @@ class Debugger(Screen[None]):
     def poll(self) -> None:
         """Take in what a live run has added. The cursor stays where it is."""
         # Asked first: once the script has ended, the refresh is sure to see its last commit.
-        exit_status = self._script_status() if self._script_status else None
+        exit_status = self._run.poll() if self._run else None
         try:
             if not self.trace.refresh() and self.frame and exit_status == self.progress.exit_status:
                 return
-            self.progress = read_progress(self.trace, self._script_status is not None, exit_status)
+            self.progress = read_progress(self.trace, self._run is not None, exit_status)
             cursor = self.cursor
             if not self._placed and self.progress.kernels:
                 self._placed = self.trace.kernel(1).end_ps is not None
@@ -121,8 +104,12 @@ class Debugger(Screen[None]):
     def _show(self, cursor: Cursor, before: State | None) -> None:
         if cursor != self.cursor:
             self.selection = replace(self.selection, evaluated=None)
-        self.frame = replace(read_frame(self.trace, self.progress, cursor, before), selection=self.selection)
-        for part in (self._header, self._view, self._notice):
+        self.frame = replace(
+            read_frame(self.trace, self.progress, cursor, before),
+            selection=self.selection,
+            breakpoints=self.breakpoints,
+        )
+        for part in (self._header, self.view, self._notice):
             part.show(self.frame)
 
     def on_canvas_unreadable(self, event: Canvas.Unreadable) -> None:
@@ -135,12 +122,14 @@ class Debugger(Screen[None]):
             module = importlib.import_module(f"kprof.tui.views.{title.lower()}")
             self._views[title] = getattr(module, f"{title}View")(self.trace)
             await self.mount(self._views[title], before=self._notice)
-        self._view = self._views[title]
+        self.view = self._views[title]
         for view in self._views.values():
-            view.display = view is self._view
+            view.display = view is self.view
+        self._tabs.choose(title)
+        self._footer.offer(self.keys, self.view.KEYS)
         if self.frame:
-            self._view.show(self.frame)
-        self._view.enter()
+            self.view.show(self.frame)
+        self.view.enter()
 
     async def on_go(self, event: Go) -> None:
         if (cursor := event.cursor) is not None:
@@ -148,7 +137,7 @@ class Debugger(Screen[None]):
         if event.picks and self.frame:
             self.selection = replace(self.selection, **event.picks)
             self.frame = replace(self.frame, selection=self.selection)
-            self._view.show(self.frame)
+            self.view.show(self.frame)
         if event.view:
             await self.action_view(event.view)
 
@@ -234,4 +223,4 @@ class Debugger(Screen[None]):
         await self.app.push_screen(Output(self.trace, self.progress))
 
     async def action_help(self) -> None:
-        await self.app.push_screen(Help())
+        await self.app.push_screen(Help(self.view))

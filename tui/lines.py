@@ -11,7 +11,7 @@ from rich.text import Text
 from kprof.trace.text import printable
 
 INKS = (
-    *("plain", "strong", "muted", "faint", "badge", "key", "current"),
+    *("plain", "strong", "muted", "faint", "badge", "key", "current", "tab"),
     *("accent", "good", "waiting", "bad", "changed"),
     *("compute", "memory", "link", "launch"),
     *("read", "written", "both", "block-read", "block-written", "block-both", "block-even", "block-odd"),

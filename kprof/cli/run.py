@@ -96,12 +96,19 @@ def _run(
             from kprof.tui.app import run_app
 
             try:
-                run_app(Path(request.output), running.poll)
+                run_app(Path(request.output), _Unpausable(running.poll))  # type: ignore[arg-type]
             finally:
                 status = running.poll()
                 running.stop()
                 running.replay_output()
     return _conclude(Path(request.output), status, perfetto)
+
+
+class _Unpausable:
+    paused = None
+
+    def __init__(self, poll: Callable[[], int | None]) -> None:
+        self.poll = poll
 
 
 def _setting(setting: str) -> tuple[str, str]:

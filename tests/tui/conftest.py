@@ -55,10 +55,10 @@ class Driver:
 @pytest.fixture
 def debug():
     @contextlib.asynccontextmanager
-    async def start(path, size=(120, 30), script_status=None):
+    async def start(path, size=(120, 30), run=None, rerun=None, breakpoints=()):
         # The test's expectations come through a connection of their own.
         with Trace(path) as shown, Trace(path) as trace:
-            async with KprofApp(shown, script_status).run_test(size=size) as pilot:
+            async with KprofApp(shown, run, rerun, breakpoints).run_test(size=size) as pilot:
                 await pilot.pause()
                 yield Driver(pilot, trace)
 

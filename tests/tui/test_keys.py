@@ -5,7 +5,7 @@ import pytest
 
 from kprof.trace.events import next_event, previous_event
 from kprof.trace.state import state_at
-from kprof.tui.debugger import KEYS
+from kprof.tui.keys import KEYS
 
 
 def on_kernel(ui, number):

@@ -31,7 +31,7 @@ async def test_every_pane_shows_the_state_at_both_sizes(debug, demo, name, size)
         assert all(buffer.buffer.name in ui.text("BuffersPane") for buffer in state.buffers if buffer.use)
         assert "? help" in ui.text("Footer") and "q quit" in ui.text("Footer")
         panes = ui.app.screen.query("Pane")
-        assert sum(pane.region.area for pane in panes) == size[0] * (size[1] - 4)
+        assert sum(pane.region.area for pane in panes) == size[0] * (size[1] - 5)
 
 
 async def test_a_step_marks_what_it_changed_and_nothing_else(debug, demo):

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,10 @@ from kprof.trace import schema
 from kprof.trace.writer import Writer
 
 
+def polled(poll):
+    return SimpleNamespace(poll=poll, paused=None)
+
+
 async def test_a_live_trace_grows_under_a_cursor_that_stays(debug, capture):
     def launch(count):
         for _ in range(count):
@@ -21,7 +26,7 @@ async def test_a_live_trace_grows_under_a_cursor_that_stays(debug, capture):
     exit_status = None
     async with contextlib.AsyncExitStack() as stack:
         with capture() as run:
-            ui = await stack.enter_async_context(debug(run.path, script_status=lambda: exit_status))
+            ui = await stack.enter_async_context(debug(run.path, run=polled(lambda: exit_status)))
             assert "kernel 0/0" in ui.text("Header") and "running" in ui.text("Header")
             assert "No kernels yet" in ui.text("KernelsPane")
             await ui.press("n", "G")  # these lead nowhere yet, and so are no move
@@ -58,7 +63,7 @@ async def test_a_live_trace_grows_under_a_cursor_that_stays(debug, capture):
 async def test_how_a_run_ended_is_told(debug, tmp_path, recorded_status, exit_status, header, notice):
     writer = Writer(tmp_path / "ended.kprof")
     writer.close(recorded_status)
-    async with debug(writer.path, script_status=None if exit_status == "not live" else lambda: exit_status) as ui:
+    async with debug(writer.path, run=None if exit_status == "not live" else polled(lambda: exit_status)) as ui:
         assert header in ui.text("Header")
         assert notice in ui.text("Notice")
         assert "ended before its first kernel" in ui.text("KernelsPane")

@@ -1,5 +1,7 @@
-"""The keys, and what the glyphs mean."""
+"""What a view shows, its keys and glyphs, and the keys that work everywhere."""
 
+import itertools
+from collections.abc import Sequence
 from typing import ClassVar
 
 from rich.text import Text
@@ -8,58 +10,51 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
 from kprof.tui.canvas import Canvas
-from kprof.tui.lines import cell, fit, line
+from kprof.tui.keys import SUMMARY
+from kprof.tui.lines import cell, fit, line, widest, wrapped
+from kprof.tui.views.view import View
 
-_COLUMNS = 36
-_KEYS = [
-    ("n p", "next, previous kernel"),
-    ("s S", "one event forward, back"),
-    ("g G", "first, last kernel"),
-    ("c C", "on, back to a finding,"),
-    ("", "or else to the end, start"),
-    ("/", "find by name or region"),
-    (":", "go to a kernel or a time"),
-    ("e", "export to Perfetto"),
-    ("o", "output, errors, findings"),
-    ("tab", "next pane; arrows scroll it"),
-    ("click", "go to a kernel of the list"),
-    ("^p", "commands and themes"),
-    ("?", "this help"),
-    ("q ^c", "quit, ending the script"),
-]
-_GLYPHS = [
-    ("•", "changed", "changed by the last step"),
-    ("+ −", "changed", "buffer became live, or ceased"),
-    ("▶", "accent", "the cursor's kernel or line"),
-    ("▷", "accent", "another running kernel"),
-    ("12×", "waiting", "greenlets on this line"),
-    ("▶", "good", "running"),
-    ("◐", "waiting", "waiting"),
-    ("○", "muted", "queued"),
-    ("✓", "accent", "done"),
-    ("✗", "bad", "failed"),
-    ("·", "muted", "idle, or no buffer here"),
-    ("R", "read", "buffer being read"),
-    ("W", "written", "buffer being written"),
-    ("RW", "both", "buffer that may be both"),
-]
+_TWO_COLUMNS = 64
 
 
 class HelpText(Canvas, can_focus=True):
-    def on_mount(self) -> None:
-        self.set_titles("Help", subtitle="esc closes")
+    def __init__(self, view: View) -> None:
+        super().__init__()
+        self._view = view
+        self.set_titles("Help", f"{view.TITLE} view", "↑ ↓ scroll · esc closes")
 
     def arrange_rows(self) -> None:
-        keys = [line(("Keys", "strong")), *(line((cell(key, 6), "key"), does) for key, does in _KEYS)]
-        glyphs = [line(("Glyphs", "strong")), *(line((cell(glyph, 4), ink), means) for glyph, ink, means in _GLYPHS)]
-        if self.room.width >= 2 * _COLUMNS - 3:
-            self.set_rows([line(fit(key, _COLUMNS), glyph) for key, glyph in zip(keys, glyphs, strict=True)])
+        view, width = self._view, self.room.width
+        column = (width - 2) // 2 if width >= _TWO_COLUMNS else width
+        own = _section("Keys of this view", [(key, "key", does) for key, does, _ in view.KEYS], column)
+        own += _section("Glyphs", view.GLYPHS, column)
+        shared = _section("Keys of every view", [(key, "key", does) for key, does in SUMMARY], column)
+        rows = wrapped(view.ABOUT, width, "plain")
+        if own and column < width:
+            pairs = itertools.zip_longest(own, shared, fillvalue=Text())
+            rows += [line(fit(left, column + 2), right) for left, right in pairs]
         else:
-            self.set_rows([*keys, Text(), *glyphs])
+            rows += own + shared
+        self.styles.height = len(rows) + 2
+        self.set_rows(rows)
+
+
+def _section(title: str, entries: Sequence[tuple[str, str, str]], width: int) -> list[Text]:
+    margin = widest((sign for sign, _, _ in entries), width // 3) + 2
+    rows = [
+        line((cell("" if at else sign, margin - 1), ink), " ", row)
+        for sign, ink, means in entries
+        for at, row in enumerate(wrapped(means, width - margin, "plain"))
+    ]
+    return [Text(), line((title, "strong")), *rows] if rows else []
 
 
 class Help(ModalScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q", "dismiss", show=False, priority=True)]
 
+    def __init__(self, view: View) -> None:
+        super().__init__()
+        self._view = view
+
     def compose(self) -> ComposeResult:
-        yield HelpText()
+        yield HelpText(self._view)

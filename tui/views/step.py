@@ -1,5 +1,7 @@
 """The Step view: the whole machine at the cursor."""
 
+from typing import ClassVar
+
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
@@ -13,6 +15,24 @@ from kprof.tui.views.view import View
 
 class StepView(View):
     TITLE = "Step"
+    ABOUT = "The whole machine at the cursor: kernels, source, queues and signals, programs, and live buffers."
+    KEYS: ClassVar[list[tuple[str, str, str]]] = [("↑ ↓", "move in the focused pane", "")]
+    GLYPHS: ClassVar[list[tuple[str, str, str]]] = [
+        ("•", "changed", "changed by the last step"),
+        ("+ −", "changed", "buffer became live, or ceased"),
+        ("▶", "accent", "the cursor's kernel or line"),
+        ("▷", "accent", "another running kernel"),
+        ("12×", "waiting", "greenlets on this line"),
+        ("▶", "good", "running"),
+        ("◐", "waiting", "waiting"),
+        ("○", "muted", "queued"),
+        ("✓", "accent", "done"),
+        ("✗", "bad", "failed"),
+        ("·", "muted", "idle, or no buffer here"),
+        ("R", "read", "buffer being read"),
+        ("W", "written", "buffer being written"),
+        ("RW", "both", "buffer that may be both"),
+    ]
 
     def compose(self) -> ComposeResult:
         with Horizontal(id="columns"):
