@@ -1,0 +1,69 @@
+"""The Findings view, on a run with one fault of each kind."""
+
+import numpy as np
+
+from kprof import Tensor
+from kprof.trace import text
+
+FAULTY = """
+    @kprof.kernel
+    def double(src, dst, tl):
+        at = tl.program_id(0) * 256 * 4
+        tl.store(dst + at, tl.load(src + at, shape=(256,), dtype="f32") * 2)  # [red]past the end
+
+    a, b = Tensor(np.ones(1000, np.float32)), Tensor.empty((1024,), "f32")
+    try:
+        double[4](a, b)
+        b.numpy()
+    except IndexError:
+        pass
+    try:
+        (Tensor.empty((1 << 20, 1 << 16), "f32") + 1).realize()
+    except kprof.OutOfMemory:
+        pass
+    kprof.Queue("compute").wait(kprof.Signal("[/ready]"), 1).submit()
+    kprof.synchronize()
+"""
+
+
+async def test_each_finding_is_listed_explained_and_gone_to(debug, recorded):
+    async with debug(recorded(FAULTY), size=(200, 40)) as ui:
+        findings = ui.trace.findings
+        assert [finding.kind for finding in findings] == ["out-of-bounds", "out-of-memory", "deadlock"]
+        for finding in findings:
+            await ui.press("7")
+            where = ui.trace.finding_locations(finding)[0]
+            kernel = "1 double" if finding.launch_id else "–"
+            listed = f"› ✗ error {finding.kind} {text.duration(finding.time_ps)} {kernel} {where}"
+            assert ui.row("FindingsPane", "›").startswith(listed)
+            assert " ".join(finding.message.split()) in " ".join(ui.text("ExplanationPane").replace("│", "").split())
+            code = ui.trace.file_text(where.file).splitlines()[where.line - 1]
+            assert ui.row("ExcerptsPane", "▶") == " ".join(f"{where.line} ▶ {code}".split())
+
+            await ui.press("enter")
+            assert ui.cursor[1] == finding.time_ps - bool(finding.launch_id)
+            assert str(where) in ui.text("StepView SourcePane")
+            await ui.press("7", "down")
+
+        assert "script failed" in ui.row("FindingsPane", "›") and "kprof.Deadlock" in ui.row("FindingsPane", "›")
+        assert "Traceback (most recent call last):" in ui.text("ExplanationPane")
+        assert ui.row("ExcerptsPane", "▶") == "18 ▶ kprof.synchronize()"
+
+        for key, kind in (("home", "out-of-bounds"), ("pagedown", "script failed"), ("up", "deadlock")):
+            await ui.press(key)
+            assert kind in ui.row("FindingsPane", "›")
+        await ui.pilot.click("FindingsPane", offset=(10, 2))
+        assert "out-of-bounds" in ui.text("ExplanationPane")
+        await ui.press("C")  # from the deadlock, back to the finding before it
+        assert "out-of-memory" in ui.row("FindingsPane", "›") and "out-of-memory" in ui.text("ExplanationPane")
+        await ui.pilot.double_click("FindingsPane", offset=(10, 5))
+        await ui.pilot.pause()
+        assert ui.cursor[1] == ui.trace.time_ps
+
+
+async def test_a_clean_run_says_what_was_looked_for(debug, capture):
+    with capture() as run:
+        (Tensor(np.ones(4, np.float32)) * 2).realize()
+    async with debug(run.path, size=(80, 24)) as ui:
+        await ui.press("7", "down", "enter")
+        assert all(words in ui.text("FindingsPane") for words in ("✓ No findings.", "out-of-bounds", "deadlock"))
