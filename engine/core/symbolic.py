@@ -50,6 +50,21 @@ class Sym:
         ]
         return parts[0] if len(parts) == 1 else f"({' + '.join(parts)})"
 
+    def __bool__(self) -> bool:
+        return not (all(atom.bound for atom in atoms(self)) and at_most(0, self, 0))
+
+    def __le__(self, other: Size) -> bool:
+        return at_most(self, other)
+
+    def __lt__(self, other: Size) -> bool:
+        return at_most(self + 1, other)
+
+    def __ge__(self, other: Size) -> bool:
+        return at_most(other, self)
+
+    def __gt__(self, other: Size) -> bool:
+        return at_most(other + 1, self)
+
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, int | Sym):
             return NotImplemented

@@ -109,11 +109,12 @@ def matmul(a: Operand, b: Operand) -> Operand:
     sources = tuple(Operand(x.node, view).broadcast_to((*shape, depth)) for x, view in ((a, left), (b, right)))
     if split := sharding.summed(sources, len(shape)):
         return _all_reduced("matmul", "matmul", shape, sources, split)
-    if (split := sharding.inherited(sources, len(shape))) not in (None, REPLICATED):
-        # Every cube needs all of an operand that is sharded another way, and reads it many times.
-        stray = [sharding.split_of(source) not in (None, REPLICATED, split) for source in sources]
+    if (split := sharding.inherited(sources, len(shape))) and split != REPLICATED:
+        # Each cube reads all of an operand that does not follow the result's shards many times, so it gets a copy.
+        found = [sharding.split_of(source) or source.view.strides[split.axis] != 0 for source in sources]
+        stray = [each not in (True, REPLICATED, split) for each in found]
         if any(stray):
-            return matmul(*(_all_gathered(x) if gather else x for x, gather in zip((a, b), stray, strict=True)))
+            return matmul(*(_everywhere(x) if copy else x for x, copy in zip((a, b), stray, strict=True)))
     return _node("matmul", "matmul", shape, dtype, sources)
 
 
@@ -146,9 +147,9 @@ def _all_reduced(kind: str, op: str, shape: Shape, sources: tuple[Operand, ...],
     return total
 
 
-def _all_gathered(x: Operand) -> Operand:
+def _everywhere(x: Operand) -> Operand:
     whole = cast(x, x.dtype)
-    whole.node.label, whole.node.split = "all_gather", REPLICATED
+    whole.node.label, whole.node.split = "all_gather" if x.node.split else "broadcast", REPLICATED
     return whole
 
 

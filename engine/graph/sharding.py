@@ -28,8 +28,7 @@ def split_of(x: Operand) -> Split | None:
     per, room = symbolic.divide(chunk, stride), symbolic.divide(period, stride)
     if not (isinstance(per, int) and isinstance(room, int) and 0 < per < symbolic.bounds(length)[1]):
         return None
-    starts_in_first = symbolic.bounds(stride - _remainder(x.view.offset, period))[1] > 0
-    return Split(axis, per) if starts_in_first and symbolic.bounds(length)[0] <= room else None
+    return Split(axis, per) if symbolic.bounds(length)[0] <= room else None
 
 
 def inherited(sources: Sequence[Operand], rank: int) -> Split | None:

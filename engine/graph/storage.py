@@ -37,12 +37,12 @@ def watching(watch: Watch) -> Iterator[None]:
 
 
 class Storage:
-    __slots__ = ("__weakref__", "node", "serial")
+    __slots__ = ("__weakref__", "is_mapped", "node", "serial")
 
     node: Node
 
     def __init__(self, node: Node) -> None:
-        self.serial = node.serial
+        self.serial, self.is_mapped = node.serial, False
         self._hold(node)
 
     def __del__(self) -> None:

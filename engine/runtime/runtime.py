@@ -31,6 +31,10 @@ from kprof.trace.writer import Recorder, Writer
 _lock = threading.RLock()  # one for all runtimes: tensors move between them
 
 
+class NoRoom(Exception):
+    """A replay's memory cannot be allocated. Nothing of it has run."""
+
+
 class Resident:
     """A node's hold on its buffer. Its finaliser only queues the free, which the next call carries out."""
 
@@ -227,8 +231,10 @@ class Runtime:
                 driver.pass_fence(replay.link, site)
             except Stalled:  # its last run waits for something that the script has yet to do, and keeps its slots
                 replay.link = own_link(replay.compiled, driver.implicit, driver, replay.link.owner)
-            with self._finding():
+            try:
                 residents, linked = self._link(replay.again(value, site.region), known, site, replay.link, value)
+            except OutOfMemory:
+                raise NoRoom from None
             self._run(linked, known, site, variables)
             return residents
 

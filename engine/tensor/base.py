@@ -81,7 +81,9 @@ class TensorBase(Operators):
             raise ValueError("an array in another byte order cannot be mapped; Tensor(array) uploads a copy")
         made = _named(build.empty(array.shape, as_dtype(array.dtype)), name)
         context.current().map_host(made.node, array.reshape(-1).view(np.uint8))
-        return cls._new(made)
+        tensor = cls._new(made)
+        tensor._storage.is_mapped = True
+        return tensor
 
     @classmethod
     def _new(cls, made: Operand) -> Self:

@@ -65,8 +65,9 @@ class Bindings:
         code, outer = function.__code__, function.__globals__
         loaded, assigned_globals, assigned_cells = _names(code)
         self._assigns |= assigned_globals or not assigned_cells.isdisjoint(code.co_freevars)
-        if id(outer) not in self._scopes:  # with no tensor that it does not name: a launch must not keep those alive
-            self._scopes[id(outer)] = {k: v for k, v in outer.copy().items() if not issubclass(type(v), TensorBase)}
+        if id(outer) not in self._scopes:  # with no object that it does not name: a launch must not keep those alive
+            harmless = (ModuleType, int, float, str)
+            self._scopes[id(outer)] = {k: v for k, v in outer.copy().items() if k[:2] == "__" or type(v) in harmless}
         scope, cells = self._scopes[id(outer)], tuple(CellType() for _ in code.co_freevars)
         copy = self._copies[function] = FunctionType(code, scope, function.__name__, None, cells)
         scope.update({name: self._of(outer[name]) for name in loaded if name in outer})

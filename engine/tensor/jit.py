@@ -9,19 +9,17 @@ from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
 from kprof.engine.core import symbolic
 from kprof.engine.core.site import describe, here, warn
 from kprof.engine.graph.storage import Storage, watching
 from kprof.engine.runtime import context, tape
-from kprof.engine.runtime.runtime import Runtime
+from kprof.engine.runtime.runtime import NoRoom, Runtime
 from kprof.engine.runtime.tape import Tape
 from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.bindings import Callee
 from kprof.engine.tensor.captured import Capture, Unrepeatable, keep, mapped
-from kprof.engine.tensor.reach import Reach, Snapshot
-from kprof.engine.tensor.tensor import Tensor
+from kprof.engine.tensor.inputs import as_inputs
+from kprof.engine.tensor.reach import PLAIN, Reach, Snapshot
 
 _KEPT = 32  # captures of one function
 _PATIENCE = 8  # captures in a row, none of them replayed, after which the user is told why
@@ -57,22 +55,38 @@ class Jit(Callee):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         names = [*self._parameters, *(f"argument {at + 1}" for at in range(len(self._parameters), len(args)))]
-        names = names[: len(args)]
-        args, kwargs = tuple(map(_as_input, names, args)), {name: _as_input(name, arg) for name, arg in kwargs.items()}
-        if tape.current.get():
-            return self.function(*args, **kwargs)  # it becomes part of its caller's capture
-        arguments = [("the arguments", (len(args), *kwargs)), *zip(names, args, strict=True), *kwargs.items()]
-        runtime = context.current()
-        with self._lock:
-            history = runtime.kept.get(self)
-            if not isinstance(history, _History):
-                history = runtime.kept[self] = _History()
-            now = self._reach.snapshot(self.function, arguments)
-            for capture in reversed(history.captures):
-                if capture.facts == now.facts and (found := capture.match(now)):
-                    history.misses = history.refusals = 0
+        with as_inputs([*zip(names, args, strict=False), *kwargs.items()]) as (given, uploaded):
+            values = [value for _, value in given]
+
+            def call() -> Any:
+                result = self.function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+                for name, (storage, node) in uploaded.items():
+                    if storage.node is not node:
+                        raise TypeError(
+                            f"{self.name} writes into {name}, a NumPy array that the jit uploaded; pass a Tensor"
+                        )
+                return result
+
+            if tape.current.get():
+                return call()  # it becomes part of its caller's capture
+            with self._lock:
+                return self._run(context.current(), [("the arguments", (len(args), *kwargs)), *given], call)
+
+    def _run(self, runtime: Runtime, arguments: list[tuple[str, Any]], call: Callable[[], Any]) -> Any:
+        history = runtime.kept.get(self)
+        if not isinstance(history, _History):
+            history = runtime.kept[self] = _History()
+        now = self._reach.snapshot(self.function, arguments)
+        for capture in reversed(history.captures):
+            if capture.facts == now.facts and (found := capture.match(now)):
+                history.misses = history.refusals = 0
+                try:
                     return capture.run(runtime, now, *found)
-            return self._capture(runtime, history, arguments, lambda: self.function(*args, **kwargs))
+                except NoRoom:  # for the variables' largest values; there may be for these
+                    break
+        else:
+            return self._capture(runtime, history, arguments, call)
+        return call()
 
     def _capture(
         self, runtime: Runtime, history: _History, arguments: list[tuple[str, Any]], call: Callable[[], Any]
@@ -82,17 +96,24 @@ class Jit(Callee):
         with symbolic.conditions() as conditions, watching(taped.watch), runtime.taping(taped):
             before = self._reach.snapshot(self.function, arguments)
             result = call()
-            returned: list[Storage] = []
-            mapped(result, lambda leaf: returned.append(leaf._storage) if isinstance(leaf, TensorBase) else None)
+            leaves: list[Any] = []
+            mapped(result, leaves.append)
+            returned = [leaf._storage for leaf in leaves if isinstance(leaf, TensorBase)]
+            plain = [repr(leaf) for leaf in leaves if isinstance(leaf, PLAIN)]
             written = [storage for storage in taped.watch.alive(new=False) if storage.node.kind != "freed"]
             runtime.realize([storage.node for storage in (*returned, *written)])
         after = self._reach.snapshot(self.function, arguments)
         refusal = taped.refusal or _side_effect(runtime, taped, before, after, returned)
         if not refusal and (taped.uploads or before.uncertain):
             # Only a second call can show whether data from the host is the same each time.
-            seen = [identity for facts, identity in history.unconfirmed if facts == before.facts]
-            if taped.identity not in seen:
-                history.unconfirmed.append((before.facts, taped.identity))
+            identity = [
+                taped.identity,
+                [before.inputs.get(s, ref) if (s := ref()) else None for ref in taped.outside.values()],
+                plain,
+            ]
+            seen = [earlier for facts, earlier in history.unconfirmed if facts == before.facts]
+            if identity not in seen:
+                history.unconfirmed.append((before.facts, identity))
                 refusal = "it gives the device other data or other kernels on each call" if seen else ""
                 return self._refused(history, refusal, result) if seen else self._missed(history, before, result)
         try:
@@ -140,24 +161,16 @@ def jit(function: Callable[..., Any]) -> Jit:
     return Jit(function)
 
 
-def _as_input(name: str, arg: Any) -> Any:
-    """An array is uploaded. Where a slice starts becomes a variable, so that one capture serves each batch of data."""
-    if isinstance(arg, np.ndarray):
-        return Tensor(arg, name=name)
-    if not isinstance(arg, TensorBase) or tape.current.get():
-        return arg
-    view, node = arg._view, arg._storage.node
-    whole = symbolic.product(node.shape)
-    if node.split or not all(isinstance(n, int) for n in (view.offset, arg.size, whole)) or not 0 < arg.size < whole:
-        return arg
-    start = symbolic.Variable(f"start of {name}", 0, symbolic.value(whole)).bind(symbolic.value(view.offset))
-    return arg._of(arg._storage, view._replace(offset=start))
-
-
 def _side_effect(runtime: Runtime, taped: Tape, before: Snapshot, after: Snapshot, returned: list[Storage]) -> str:
     """What the call did to the script's own objects, if anything; a replay would leave that undone."""
     if before.facts != after.facts:
         return f"it changes {after.first_difference(before.facts)}; return the new value, or write into a tensor"
+    if list(before.inputs) != list(after.inputs):
+        return "it replaces a tensor inside an argument; return the new one, or write into the old"
+    if drawn := [name for (name, at), state in before.streams.items() if after.streams.get((name, at)) != state]:
+        return f"it draws numbers from {drawn[0]}; draw them outside, and pass them in"
+    if before.iterator:
+        return f"it may advance the iterator {before.iterator}; pass its items in"
     if any(storage.node.kind == "freed" for storage in before.inputs):
         return "it frees an argument"
     for attempt in range(2):

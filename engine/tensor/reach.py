@@ -4,15 +4,21 @@ A replay runs no Python, so it is right only while the function would find what 
 its arguments, and the variables, attributes and items that its code names.
 """
 
+import dataclasses
 import dis
 import enum
 import functools
+import io
+import pickle
+import random
+import sys
 import weakref
 import zlib
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType, MethodType, ModuleType, NoneType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +31,9 @@ from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.bindings import Callee, is_installed
 
 PLAIN = (NoneType, bool, int, float, complex, str, bytes, range, np.generic, np.dtype, enum.Enum)
-_SEQUENCES = (tuple, list, deque, set, frozenset)
+_SEQUENCES = (tuple, list, deque, set, frozenset, UserList)
+_MAPPINGS = (dict, UserDict, ChainMap, MappingProxyType)
+_TALLIES = (NoneType, int, float, str, list, deque, dict, tuple, np.generic, np.ndarray)
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
@@ -48,7 +56,10 @@ class Snapshot:
     names: list[str] = field(default_factory=list)  # what the user calls each fact
     inputs: dict[Storage, int] = field(default_factory=dict)  # of the tensors among the arguments
     atoms: dict[Atom, int] = field(default_factory=dict)  # the bound variables among them
-    uncertain: bool = False  # it reaches something that can change unseen, such as a random generator
+    uncertain: bool = False  # it reaches something that can change unseen, such as the time
+    #: The state of each random generator. Others may draw from one between calls, but the function may not.
+    streams: dict[tuple[str, int], object] = field(default_factory=dict)
+    iterator: str = ""  # the name of one that it reaches; nobody can tell whether that has moved
 
     def first_difference(self, facts: list[object]) -> str:
         pairs = zip(self.names, self.facts, facts, strict=False)
@@ -70,16 +81,18 @@ class Reach:
         self._read: set[str] = set()  # other than to add to it
 
     def snapshot(self, function: object, arguments: Iterable[tuple[str, Any]]) -> Snapshot:
-        roots = [*(_Item(name, value, is_argument=True) for name, value in arguments), _Item("its code", function)]
+        roots = [_Item(name, value, is_argument=True) for name, value in arguments]
         while True:
             known, found = (len(self._named), len(self._read)), Snapshot()
-            self._walk(roots, found)
+            self._walk(roots, [_Item("its code", function)], found)
             if known == (len(self._named), len(self._read)):
                 found.uncertain |= not _CHANGING.isdisjoint(self._named)
+                if "random" in self._named:
+                    found.streams["random", 0] = random.getstate(), pickle.dumps(np.random.get_state())
                 return found
 
-    def _walk(self, roots: list[_Item], found: Snapshot) -> None:
-        stack, later = roots[::-1], list[_Item]()
+    def _walk(self, arguments: list[_Item], later: list[_Item], found: Snapshot) -> None:
+        stack = arguments[::-1]
         seen: dict[tuple[int, bool, bool], object] = {}
         while stack or later:
             if not stack:  # the arguments' own tensors are numbered before anything else can name them
@@ -87,7 +100,8 @@ class Reach:
             item = stack.pop()
             name, value, is_argument, only_tensors = item
             if isinstance(value, TensorBase):
-                fact, only_tensors = _tensor(value, found, is_argument), False
+                fact = _tensor(value, found, is_argument)
+                later += self._attributes(item) if getattr(value, "__dict__", None) else ()
             elif isinstance(value, Sym):
                 fact = _size(value, found, is_argument)
             elif isinstance(value, PLAIN):
@@ -97,26 +111,38 @@ class Reach:
             else:
                 seen[key] = len(seen), value
                 fact, inner = self._open(item, found)
-                (stack if all(each.is_argument == is_argument for each in inner) else later).extend(inner[::-1])
-            if not only_tensors:
+                stack += (each for each in reversed(inner) if each.is_argument == is_argument)
+                later += (each for each in inner if each.is_argument != is_argument)
+            if not (only_tensors and isinstance(value, _TALLIES) and is_installed(type(value))):
                 found.facts.append(fact)
                 found.names.append(name)
 
     def _open(self, item: _Item, found: Snapshot) -> tuple[object, list[_Item]]:
         """What to compare of an object itself, and what lies inside it."""
         value, kind = item.value, type(item.value)
-        if isinstance(value, (dict, *_SEQUENCES)):
-            members = [each for pair in value.items() for each in pair] if isinstance(value, dict) else list(value)
+        if isinstance(value, (*_MAPPINGS, *_SEQUENCES)):
+            members = [each for pair in value.items() for each in pair] if isinstance(value, _MAPPINGS) else list(value)
             own = [] if is_installed(kind) else list(self._attributes(item))
             if {*map(type, members)} <= {int, str}:
                 return (kind, members), own
-            return (kind, len(value)), [*(item._replace(value=member) for member in members), *own]
+            tally = item.only_tensors and is_installed(kind)
+            return (kind, len(value)), [*(item._replace(value=member, only_tensors=tally) for member in members), *own]
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return (value.dtype, value.shape, zlib.crc32(np.ascontiguousarray(value).reshape(-1).view("u1").data)), []
         if isinstance(value, FunctionType):
-            return value.__code__, list(self._variables(value))
+            return value.__code__, [*self._variables(value), *(self._attributes(item) if value.__dict__ else ())]
         if isinstance(value, Callee):
             return kind, [_Item(item.name, value.function)]
+        if isinstance(value, ContextVar):
+            return kind, [_Item(item.name, value.get(None))]
+        if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
+            found.streams[item.name, id(value)] = (
+                object() if isinstance(value, random.SystemRandom) else pickle.dumps(value)
+            )
+            return kind, []
+        if item.is_argument and dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = (_Item(each.name, getattr(value, each.name, None), True) for each in dataclasses.fields(value))
+            return kind, [*fields, *self._attributes(item)]
         if kind in _WRAPPERS:
             return kind, [_Item(item.name, getattr(value, name)) for name in _WRAPPERS[kind]]
         if is_installed(value) or kind.__module__.partition(".")[0] == "kprof" or isinstance(value, np.ufunc):
@@ -125,6 +151,8 @@ class Reach:
             return kind, list(self._attributes(item))
         # A library's object: a namespace, a cache around a function, or something whose state is hidden.
         found.uncertain = True
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            found.iterator = item.name
         return (kind, id(value)), list(self._attributes(item))
 
     def _variables(self, function: FunctionType) -> Iterator[_Item]:
@@ -143,6 +171,7 @@ class Reach:
         scope = function.__globals__
         for name, value in (*cells, *((name, scope[name]) for name in named if name in scope)):
             yield _Item(name, value, only_tensors=name not in self._read)
+        yield from (_Item(name, sys.modules[name]) for name in named if name in sys.modules and name not in scope)
         yield _Item(f"a default of {function.__name__}", (function.__defaults__, function.__kwdefaults__))
 
     def _attributes(self, item: _Item) -> Iterator[_Item]:
@@ -155,11 +184,13 @@ class Reach:
                 if (isinstance(member, FunctionType) and name not in ("__init__", "__repr__")) or name == "__wrapped__":
                     yield _Item(item.name, member)
             elif everything or name in self._named:
-                yield _Item(name, member, only_tensors=item.only_tensors or not (everything or name in self._read))
+                yield _Item(name, member, only_tensors=not (everything or name in self._read))
+            elif name == "registry" and isinstance(value, FunctionType):  # of `functools.singledispatch`
+                yield _Item(name, member)
         if isinstance(value, type) and item.name in self._read and "__init__" in members:  # the code may make one
             yield _Item(item.name, members["__init__"])
         for base in value.__bases__ if isinstance(value, type) else (kind,):
-            yield _Item("its class", base)
+            yield _Item(item.name if isinstance(value, type) else "its class", base)
 
 
 def _tensor(tensor: TensorBase, found: Snapshot, is_argument: bool) -> object:

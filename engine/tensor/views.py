@@ -197,6 +197,8 @@ class Views(TensorBase):
             raise ValueError("a broadcast view cannot be written to; copy() it first")
         typed = build.as_type(value, self.dtype).broadcast_to(selection.view.shape)
         self._storage.write(label, selection.view, typed, selection.indexes, selection.picks)
+        if self._storage.is_mapped:  # its array outlives the tensor, so nothing else may ever ask for the write
+            self.realize()
 
     # Joining
 

@@ -1,6 +1,13 @@
+import collections
+import contextvars
+import dataclasses
+import functools
 import gc
 import itertools
 import json
+import queue
+import random
+import sys
 import threading
 import types
 import warnings
@@ -243,8 +250,34 @@ def stepping():
 
 
 def drawing():
-    values = iter(range(1, 9))
-    return lambda x: x * Tensor([float(next(values))])
+    values = iter([Tensor([float(n)]) for n in range(1, 9)])
+    return lambda x: x * next(values)
+
+
+def hidden():
+    values = queue.SimpleQueue()
+    for n in range(1, 9):
+        values.put(float(n))
+    return lambda x: x * Tensor([values.get()])
+
+
+class Cache:
+    def __init__(self):
+        self.rows, self.filled = Tensor.zeros(8), 0
+
+    def append(self, row):
+        self.rows[self.filled] = row[0]
+        self.filled += 1
+
+
+def appending():
+    cache = Cache()
+
+    def step(x):
+        cache.append(x)
+        return cache.rows.sum()
+
+    return step
 
 
 def reading():
@@ -262,7 +295,9 @@ def reading():
     [
         (rebinding, "it changes h; return the new value, or write into a tensor"),
         (stepping, "it changes state"),
-        (drawing, "other data or other kernels on each call"),
+        (drawing, "it may advance the iterator values"),
+        (hidden, "other data or other kernels on each call"),
+        (appending, "it changes filled"),
         (reading, r"it reads a tensor's values at test_jit.py:\d+"),
     ],
 )
@@ -271,6 +306,103 @@ def test_what_cannot_be_replayed_runs_as_python_and_says_why(make, words):
     with pytest.warns(RuntimeWarning, match=words) as told:
         assert [step(Tensor([1.0])).item() for _ in range(5)] == [1, 2, 3, 4, 5]
     assert len(told) == 1 and told[0].filename == __file__
+
+
+def test_replacing_a_tensor_inside_an_argument_is_not_left_out():
+    def descend(params):
+        params["w"] = params["w"] - 1
+        return params["w"]
+
+    step, params = kprof.jit(descend), {"w": Tensor([0])}
+    with pytest.warns(RuntimeWarning, match="replaces a tensor inside an argument"):
+        assert [step(params).item() for _ in range(4)] == [-1, -2, -3, -4]
+    with pytest.raises(TypeError, match="writes into x, a NumPy array"):
+        kprof.jit(lambda x: x.__iadd__(1))(np.zeros(2))
+
+
+@pytest.mark.parametrize("source", [random.Random(0), np.random.default_rng(0), random, np.random], ids=range(4))
+def test_a_function_that_draws_random_numbers_is_never_replayed(source):
+    step, ran = counting(lambda x: x + (source.random() < 1e-9))
+    with pytest.warns(RuntimeWarning, match="it draws numbers from"):
+        for _ in range(4):
+            step(Tensor([1]))
+    assert len(ran) == 4
+
+
+def test_state_in_less_usual_places_is_seen_too(monkeypatch):
+    class Scaled(Tensor):
+        pass
+
+    class Base:
+        def __init__(self):
+            self.value = SCALE
+
+    class Derived(Base):
+        pass
+
+    @functools.singledispatch
+    def dispatched(x):
+        raise TypeError
+
+    def helper():
+        return helper.scale
+
+    def imported():
+        from settings_of_a_test import scale
+
+        return scale
+
+    dispatched.register(int, lambda _: SCALE)
+    module, variable, tensor = types.ModuleType("settings_of_a_test"), contextvars.ContextVar("scale"), Scaled([0])
+    module.__file__, chain = __file__, collections.ChainMap(collections.UserDict())
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    getters = [helper, imported, lambda: tensor.scale, lambda: chain["scale"], lambda: variable.get()]
+    getters += [lambda: Derived().value, lambda: dispatched(0)]
+    steps = [kprof.jit(lambda x, get=get: x * get()) for get in getters]
+    for scale in (2, 2, 2, 3):
+        helper.scale = module.scale = tensor.scale = chain["scale"] = scale
+        variable.set(scale)
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        assert [step(Tensor([1])).item() for step in steps] == [scale] * len(steps)
+
+
+@dataclasses.dataclass
+class Batch:
+    x: Tensor
+
+
+def test_batches_in_containers_are_replayed_and_left_as_they_were():
+    data, (step, ran) = Tensor.arange(12), counting(lambda parts, batch: parts["x"].sum() + batch.x.sum())
+    for at in range(0, 12, 3):
+        parts = {"x": (part := data[at : at + 3])}
+        assert step(parts, Batch(Tensor([at]))).item() == 4 * at + 3 and parts["x"] is part
+    assert len(ran) == 1
+
+
+def test_python_may_branch_on_a_variable():
+    n, (step, ran) = Variable("n", 0, 9), counting(lambda x, at: x + (100 if at > 4 else 10 if at else 0))
+    assert [step(Tensor([0]), n.bind(at)).item() for at in (0, 1, 4, 5, 9, 0)] == [0, 10, 10, 100, 100, 0]
+    assert len(ran) == 3
+
+
+def test_a_replay_that_does_not_fit_runs_as_python(capture):
+    n = Variable("n", 1, 200)
+    with capture({"hbm.capacity": "1 MiB", "cubes": 1}) as run:
+        step = kprof.jit(lambda size: (Tensor.ones((size, 1)) @ Tensor.ones((1, size))).sum())
+        step(n.bind(2))
+        with Tensor.empty(240_000).realize():
+            assert step(n.bind(3)).item() == 9
+        assert step(n.bind(4)).item() == 16
+    assert not run.trace.findings and len(replays(run.trace)) == 1
+
+
+def test_a_captured_tile_kernel_keeps_no_other_global_alive(capture, monkeypatch):
+    with capture():
+        before, step = used_bytes(), kprof.jit(lambda x: add_one[1](x, 1))
+        with monkeypatch.context() as patch:
+            patch.setitem(globals(), "UNRELATED", [Tensor.zeros(1000).realize()])
+            step(Tensor.zeros(1))
+        assert used_bytes() == before
 
 
 def test_a_number_that_changes_on_every_call_is_pointed_out():

@@ -78,8 +78,10 @@ def test_an_all_gather_writes_each_shard_to_every_cube(capture):
         parts = placed(x, 0).realize()
         assert (parts * 2).replicate().tolist() == (x * 2).tolist()
         assert (parts @ placed(x.T, 1)).tolist() == (x @ x.T).tolist()
-    assert names(run.trace) == ["mul_all_gather", "all_gather", "matmul"]
-    assert [kernel.link_bytes for kernel in run.trace.kernels] == [12 * x.nbytes, 12 * x.nbytes, 0]
+        assert (parts @ Tensor(x.T)).tolist() == (x @ x.T).tolist() and "sharded" in repr(parts[1:] * 2)
+    assert names(run.trace) == ["mul_all_gather", "all_gather", "matmul", "broadcast", "matmul"]
+    assert [kernel.link_bytes for kernel in run.trace.kernels[:3]] == [12 * x.nbytes, 12 * x.nbytes, 0]
+    assert run.trace.kernels[-1].link_bytes == 0
 
 
 def test_sharding_pays_and_an_unsharded_tensor_stays_on_its_chip(capture):
@@ -229,5 +231,8 @@ def test_a_mapped_array_keeps_its_contents_and_is_reached_over_the_hosts_link(ca
     mapped[...] = 3  # in the next run it is mapped again
     kprof.synchronize()
     assert set(array.tolist()) == {3}
+    Tensor.mapped(array)[:2] = 5  # nothing holds this tensor
+    kprof.synchronize()
+    assert array[:3].tolist() == [5, 5, 3]
     with pytest.raises(ValueError, match="contiguous, writable"):
         Tensor.mapped(array[::2])
