@@ -2,9 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from kprof.trace import schema, totals
 from kprof.trace.reader import Location, Trace
@@ -12,7 +10,6 @@ from kprof.trace.reader import Location, Trace
 SCHEMA = 1  # of the JSON; keys may be added without changing it
 
 Json = dict[str, Any]
-Key = TypeVar("Key")
 
 
 def json_text(document: Json) -> str:
@@ -80,34 +77,6 @@ def kernel_json(trace: Trace, launch: schema.Launch) -> Json:
 
 def planned_arenas(trace: Trace) -> list[schema.Arena]:
     return trace.rows(schema.Arena, "WHERE kind IN ('compute', 'copy') ORDER BY id")
-
-
-@dataclass
-class Share(Generic[Key]):
-    """The kernels that have something in common, and their time."""
-
-    key: Key
-    count: int
-    time_ps: int
-    bound: str  # what limits them for the most time
-    estimated: bool
-
-
-def shares(kernels: Iterable[schema.Launch], key: Callable[[schema.Launch], Key]) -> list[Share[Key]]:
-    """The kernels that ended, grouped by `key`: slowest first, and then in the order of their first launch."""
-    groups: dict[Key, list[schema.Launch]] = {}
-    for launch in kernels:
-        if launch.end_ps is not None:
-            groups.setdefault(key(launch), []).append(launch)
-    return sorted((_share(common, group) for common, group in groups.items()), key=lambda share: -share.time_ps)
-
-
-def _share(key: Key, group: list[schema.Launch]) -> Share[Key]:
-    by_bound: dict[str, int] = {}
-    for launch in group:
-        by_bound[launch.bound] = by_bound.get(launch.bound, 0) + launch.duration_ps
-    bound = max(by_bound, key=by_bound.__getitem__)
-    return Share(key, len(group), sum(by_bound.values()), bound, any(launch.estimated for launch in group))
 
 
 def _copy_json(trace: Trace, copy: schema.Copy) -> Json:

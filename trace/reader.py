@@ -80,6 +80,11 @@ class Trace:
         return str(self._meta.get("device", ""))
 
     @property
+    def description(self) -> dict[str, Any]:
+        """The device's fields, by section, in picoseconds, bytes and bytes a second."""
+        return dict(self._meta.get("description", {}))
+
+    @property
     def overrides(self) -> dict[str, str]:
         """The device's fields that were changed for this run."""
         return dict(self._meta.get("overrides", {}))

@@ -1,9 +1,8 @@
 """`kprof report`: where a run's time and memory went, in each of its formats."""
 
 import re
-from collections.abc import Callable
 
-from kprof.trace import figures, schema, summary, tables, text, totals
+from kprof.trace import figures, profile, summary, tables, text, totals
 from kprof.trace.reader import Trace
 from kprof.trace.tables import Table
 
@@ -65,26 +64,15 @@ def _joined(blocks: list[list[str]]) -> str:
 
 def _tables(trace: Trace) -> list[Table]:
     """Those that have anything to say."""
-    kernels = trace.kernels
-    found = [_time_by("kernel", kernels, lambda launch: launch.name, str)]
-    if any(launch.region for launch in kernels):
-        found.append(_time_by("region", kernels, lambda launch: launch.region, lambda path: path or "(none)"))
-    found += [
-        _time_by("line", kernels, lambda launch: launch.source_id, lambda id: str(trace.location(id) or "(none)")),
-        _copies(trace),
-        _memory(trace),
-        _arenas(trace),
-    ]
+    groups = profile.profile(trace)
+    found = [_time_by(trace, "kernel", groups["kernel"])]
+    if any(group.key.value for group in groups["innermost"]):
+        found.append(_time_by(trace, "region", groups["innermost"]))
+    found += [_time_by(trace, "line", groups["line"]), _copies(trace), _memory(trace), _arenas(trace)]
     return [table for table in found if table.rows]
 
 
-def _time_by(
-    what: str,
-    kernels: list[schema.Launch],
-    key: Callable[[schema.Launch], figures.Key],
-    name: Callable[[figures.Key], str],
-) -> Table:
-    shares = figures.shares(kernels, key)
+def _time_by(trace: Trace, what: str, shares: list[profile.Group]) -> Table:
     whole_ps = sum(share.time_ps for share in shares) or 1
     # A last row that sums up one other would take the same room as that one.
     cut = _LISTED_SHARES if len(shares) > _LISTED_SHARES + 1 else len(shares)
@@ -93,9 +81,12 @@ def _time_by(
     def row(time_ps: int, count: int, bound: str, label: str) -> tuple[str, ...]:
         return f"{time_ps / whole_ps:.1%}", text.duration(time_ps), f"{count:,}", bound, label
 
-    rows = [row(s.time_ps, s.count, s.bound, name(s.key) + (" (estimated)" if s.estimated else "")) for s in listed]
+    rows = [
+        row(s.time_ps, s.launches, s.bound, profile.label(trace, s.key) + (" (estimated)" if s.estimated else ""))
+        for s in listed
+    ]
     if rest:
-        rows.append(row(sum(s.time_ps for s in rest), sum(s.count for s in rest), "", f"({len(rest):,} more)"))
+        rows.append(row(sum(s.time_ps for s in rest), sum(s.launches for s in rest), "", f"({len(rest):,} more)"))
     return Table(f"Time by {what}", ("share", "time", "launches", "bound", what), ">>><<", rows)
 
 

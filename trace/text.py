@@ -24,6 +24,12 @@ def size(size_bytes: float) -> str:
     return f"{size_bytes:.0f} B"
 
 
+def scaled(amount: float, unit: str = "") -> str:
+    """`32.8 TFLOP/s`, in powers of 1,000."""
+    steps = min(6, sum(amount >= 0.9995 * 1000**power for power in range(1, 7)))
+    return f"{_significant(amount / 1000**steps, 3)} {' kMGTPE'[steps].strip()}{unit}".rstrip()
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     """`1 kernel`, `1,200 kernels`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -9,7 +9,7 @@ FAULTY = """
     @kprof.kernel
     def double(src, dst, tl):
         at = tl.program_id(0) * 256 * 4
-        tl.store(dst + at, tl.load(src + at, shape=(256,), dtype="f32") * 2)  # [red]past the end
+        tl.store(dst + at, tl.load(src + at, shape=(256,), dtype="f32") * 2)  # [red]
 
     a, b = Tensor(np.ones(1000, np.float32)), Tensor.empty((1024,), "f32")
     try:

@@ -1,0 +1,79 @@
+"""The Profile view, against the report and the trace."""
+
+import json
+from collections import Counter
+
+import numpy as np
+
+from kprof import Tensor
+from kprof.trace import text
+from kprof.trace.report import report
+from kprof.tui.profile.plot import LogPlot
+
+
+async def press(ui, *keys):
+    await ui.press(*keys)
+    for _ in range(2):  # the totals lead to the engines
+        await ui.app.workers.wait_for_complete()
+        await ui.pilot.pause()
+
+
+def names(ui):
+    return [row.strip("│›▶ ").split()[0] for row in ui.text("TotalsPane").splitlines()[3:-1]]
+
+
+async def test_totals_sort_regroup_and_lead_to_the_slowest_launch(debug, demo):
+    async with debug(demo("transformer"), size=(140, 60)) as ui:
+        kernels = json.loads(report(ui.trace, "json"))["kernels"]
+        times, counts = Counter(), Counter(kernel["name"] for kernel in kernels)
+        for kernel in kernels:
+            times[kernel["name"]] += round(kernel["duration_ns"] * 1000)
+        await press(ui, "6")
+        assert names(ui) == [name for name, _ in times.most_common()]
+        top = names(ui)[0]
+        assert f"{text.duration(times[top])} {times[top] / times.total():.1%}" in ui.row("TotalsPane", f" {top} ")
+
+        await press(ui, "down", "enter")
+        slowest = max((k for k in ui.trace.kernels if k.name == top), key=lambda k: k.duration_ps)
+        assert ui.cursor == (slowest.id, slowest.middle_ps) and ui.row("TotalsPane", "▶").startswith(f"›▶ {top} ")
+        assert f"◆ {top}" in ui.text("EnginesPane") and f"▶ {slowest.id} {top}" in ui.text("EnginesPane")
+        assert ui.row("EnginesPane", " DMA   ").split()[1] == f"{slowest.dma_ps / 16 / slowest.duration_ps:.0%}"
+        roof = min(16 * 2 * 64 * 64e9 / 4, 800e9 * slowest.flops / slowest.bytes)
+        assert f"{slowest.flops * 1e12 / slowest.duration_ps / roof:.0%} of its roof" in ui.text("RooflinePane")
+        assert "32-bit GEMM 32.8T" in ui.text("RooflinePane") and "1 HBM 800 GB/s" in ui.text("RooflinePane")
+
+        await press(ui, "right", "right")
+        assert [counts[name] for name in names(ui)] == sorted(counts.values(), reverse=True)
+        await press(ui, "-")
+        assert [counts[name] for name in names(ui)] == sorted(counts.values())
+        assert top in ui.row("TotalsPane", "›")
+        await ui.pilot.click("TotalsPane", offset=(ui.text("TotalsPane").splitlines()[1].index("mean"), 1))
+        assert names(ui) == sorted(times, key=lambda name: -times[name] / counts[name])
+        await press(ui, *["left"] * 4)
+        assert names(ui) == sorted(times)
+
+        await press(ui, "t")
+        inside = sum(k.duration_ps for k in ui.trace.kernels if k.region.startswith("h.1/"))
+        assert text.duration(inside) in ui.row("TotalsPane", "h.1")
+        assert names(ui)[names(ui).index("h.1") :][:3] == ["h.1", "attention", "mlp"]
+        await press(ui, "t")
+        assert str(ui.trace.location(slowest.source_id)) in ui.row("TotalsPane", "▶")
+
+
+async def test_a_live_run_on_the_cpu_grows_and_has_no_roofs(debug, capture):
+    with capture(device="cpu") as run:
+        async with debug(run.path, size=(80, 24), script_status=lambda: None) as ui:
+            await press(ui, "6", "down", "enter", "t", "t", "t")
+            assert "No kernels yet" in ui.text("TotalsPane")
+            (Tensor(np.ones(64, np.float32)) * 2).numpy()
+            await ui.until("measured: no roofs")
+            assert names(ui) == ["mul"] and "no engines" in ui.text("EnginesPane")
+
+
+def test_a_plot_is_logarithmic():
+    plot = LogPlot(40, 8, range(5), range(3, 8))
+    plot.curve(lambda x: min(1e3 * x, 2e6), "plain")
+    plot.mark(110, 1.1e4, "◆", "plain")
+    rows = [row.plain[1:] for row in plot.rows(str, lambda y: "", 0)][7::-1]
+    assert rows[2][20] == "◆"
+    assert all(rows[across // 5][across] != " " for across in range(30)) and " " not in rows[6][34:]
