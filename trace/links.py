@@ -38,8 +38,8 @@ def of_launch(trace: Trace, launch: schema.Launch) -> Iterator[Traffic]:
     """Link by link, in order of time."""
     found: dict[Link, list[Traffic]] = defaultdict(list)
     for chunk_id, *_ in trace.chunk_index(launch, "spans"):
-        for link, rows in _by_link(trace, trace.chunk(launch, chunk_id)):
-            found[link] += _stretches(link, rows)
+        for link, rows in by_link(trace, trace.chunk(launch, chunk_id)):
+            found[link] += stretches(link, rows)
     for link in sorted(found):
         last, *rest = sorted(found[link])
         for each in rest:
@@ -65,8 +65,8 @@ def in_flight(trace: Trace, launches: list[schema.Launch], copies: list[schema.C
     found = [each for copy in copies for each in of_copy(trace, copy)]
     for launch in launches:
         rows = trace.detail(launch, at_ps=time_ps)
-        for link, moving in _by_link(trace, rows[(rows["start_ps"] <= time_ps) & (rows["end_ps"] > time_ps)]):
-            found += _stretches(link, moving)
+        for link, moving in by_link(trace, rows[(rows["start_ps"] <= time_ps) & (rows["end_ps"] > time_ps)]):
+            found += stretches(link, moving)
     return _totals(found)
 
 
@@ -77,16 +77,23 @@ def _link(trace: Trace, source: int, target: int) -> Link:
     return Link("chip", source // cubes, target // cubes)
 
 
-def _by_link(trace: Trace, rows: Spans) -> Iterator[tuple[Link, Spans]]:
-    rows = rows[np.isin(rows["kind"], [Kind.READ, Kind.WRITE]) & (rows["m"] > 0)]
-    own, far, writes = rows["pe"] // trace.topology[2], rows["m"] - 1, rows["kind"] == Kind.WRITE
+def by_link(trace: Trace, rows: Spans) -> Iterator[tuple[Link, Spans]]:
+    """The transfers among `rows` that leave their cube, link by link."""
+    chips, cubes, pes = trace.topology
+    moving = np.flatnonzero(((rows["kind"] == Kind.READ) | (rows["kind"] == Kind.WRITE)) & (rows["m"] > 0))
+    own, far, writes = rows["pe"][moving] // pes, rows["m"][moving] - 1, rows["kind"][moving] == Kind.WRITE
     sources, targets = np.where(writes, own, far), np.where(writes, far, own)
-    for source, target in sorted(set(zip(sources.tolist(), targets.tolist(), strict=True))):
-        if source != target:
-            yield _link(trace, source, target), rows[(sources == source) & (targets == target)]
+    # Between chips, all the cubes of one stand as its first.
+    grain = np.where(sources // cubes == targets // cubes, 1, cubes)
+    pairs = (sources - sources % grain) * chips * cubes + targets - targets % grain
+    order = np.flatnonzero(own != far)
+    order = order[np.argsort(pairs[order], kind="stable")]
+    for group in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1) if len(order) else ():
+        yield _link(trace, int(sources[group[0]]), int(targets[group[0]])), rows[moving[group]]
 
 
-def _stretches(link: Link, rows: Spans) -> list[Traffic]:
+def stretches(link: Link, rows: Spans) -> list[Traffic]:
+    """Some transfers on one link, joined where they leave no gap."""
     rows = rows[np.argsort(rows["start_ps"])]
     reached = np.maximum.accumulate(rows["end_ps"])
     firsts = np.flatnonzero(np.append(True, rows["start_ps"][1:] > reached[:-1]))

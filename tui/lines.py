@@ -15,6 +15,9 @@ INKS = (
     *("accent", "good", "waiting", "bad", "changed"),
     *("compute", "memory", "link", "launch"),
     *("read", "written", "both", "block-read", "block-written", "block-both", "block-even", "block-odd"),
+    *(f"{use}-{hue}" for use in ("tint", "bar") for hue in ("compute", "memory", "link", "launch")),
+    *(f"{use}-{hue}" for use in ("tint", "bar") for hue in ("good", "keyword", "bad")),
+    *("chosen", "cursor"),
     *("keyword", "string", "number", "comment", "function"),
 )
 

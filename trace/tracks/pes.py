@@ -1,0 +1,116 @@
+"""What the PEs did in a window, read from the chunks if those are few enough."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Self
+
+import numpy as np
+
+from kprof.trace import links, schema, text
+from kprof.trace.errors import TraceError
+from kprof.trace.greenlets import argument_names
+from kprof.trace.reader import Trace
+from kprof.trace.spans import DTYPE, ENGINES, WAITS, Kind, Spans
+from kprof.trace.tracks.model import Item, Lane
+from kprof.trace.tracks.window import Shares, Times, Window
+
+#: The tracks of one PE, from the top.
+PARTS = ("programs", "waits", "cpu", "dma", "gemm", "vector", "scheduler")
+#: The engines whose busy time a launch's row has.
+SUMMED = ("gemm", "vector", "dma")
+
+_MOST_ROWS = 100_000
+_CHUNK_COST = 300  # in rows
+_ENDINGS = {Kind.DONE: "done", Kind.FAILED: "failed", Kind.CANCELLED: "cancelled", Kind.RESIDENT: "resident"}
+_PART_OF = {**ENGINES, **dict.fromkeys(WAITS, "waits"), **dict.fromkeys(_ENDINGS, "programs")}
+_PART_NUMBERS = np.array([PARTS.index(_PART_OF[Kind(at)]) if at in _PART_OF else -1 for at in range(max(Kind) + 2)])
+_ROLE_OF = _PART_OF | dict.fromkeys(WAITS, "wait") | {Kind.WRITE: "write", Kind.FAILED: "failed"}
+_ROLES = np.array([_ROLE_OF[Kind(at)] if at in _ROLE_OF else "" for at in range(max(Kind) + 1)])
+
+
+class Activity:
+    """The rows of one stream that lie in a window, ordered by part, PE and start."""
+
+    def __init__(self, trace: Trace, window: Window, found: Sequence[tuple[schema.Launch, Spans]]) -> None:
+        self._trace, self._window = trace, window
+        chips, cubes, pes = trace.topology
+        self._pes = chips * cubes * pes
+        self._launches = [launch for launch, _ in found]
+        self._firsts = np.cumsum([0, *(len(rows) for _, rows in found)])
+        # As plain integers, since NumPy joins structured arrays field by field.
+        self._rows = np.concatenate([np.empty(0, np.int64), *(rows.view(np.int64) for _, rows in found)]).view(DTYPE)
+        self._arguments = lru_cache(maxsize=None)(lambda launch: argument_names(trace, launch))
+        self._name = lru_cache(maxsize=None)(lambda id: trace.row(schema.Name, id).text if id else "")
+
+        rows = self._rows
+        parts = _PART_NUMBERS[np.clip(rows["kind"], 0, len(_PART_NUMBERS) - 1)]
+        pe, starts, ends = (np.ascontiguousarray(rows[name]) for name in ("pe", "start_ps", "end_ps"))
+        if ((parts < 0) | (pe < 0) | (pe >= self._pes) | (starts > ends)).any():
+            raise TraceError(f"{trace.path} is damaged: a kernel has impossible PE commands")
+        inside = np.flatnonzero((starts < window.end_ps) & (ends >= window.start_ps))
+        keys = parts * self._pes + pe
+        self._order = inside[np.lexsort((starts[inside], keys[inside]))]
+        self._keys, self._starts, self._ends = keys[self._order], starts[self._order], ends[self._order]
+
+    @classmethod
+    def read(cls, trace: Trace, window: Window, launches: Sequence[schema.Launch], stream: str) -> Self | None:
+        """`None` if it is too much. The chunks of one instant never are, so that zooming in always gets there."""
+        middle_ps = window.time_ps(window.columns / 2)
+        wanted, cost = [], 0
+        for launch in launches:
+            for id, start_ps, end_ps, count in trace.chunk_index(launch, stream):
+                if start_ps < window.end_ps and end_ps >= window.start_ps:
+                    wanted.append((launch, id))
+                    cost += _CHUNK_COST + (0 if start_ps <= middle_ps <= end_ps else count)
+            if cost > _MOST_ROWS:
+                return None
+        return cls(trace, window, [(launch, trace.chunk(launch, id)) for launch, id in wanted])
+
+    def lane(self, part: str, pe: int) -> Lane:
+        at = self._slice(part, range(pe, pe + 1))
+        order = self._order[at]
+        roles = _ROLES[self._rows["kind"][order]]
+        return Lane.of(self._window, self._starts[at], self._ends[at], roles, lambda n: self._item(int(order[n])))
+
+    def use(self, engine: str, pes: range) -> Shares:
+        """The share of each column in which an engine was busy, as the mean over some PEs."""
+        at = self._slice(engine, pes)
+        return self._window.shares(self._fronts[at], self._ends[at]) / len(pes)
+
+    @cached_property
+    def transfers(self) -> dict[links.Link, Spans]:
+        return dict(links.by_link(self._trace, self._rows[self._order[self._slice("dma", range(self._pes))]]))
+
+    @cached_property
+    def _fronts(self) -> Times:
+        """A PE's transfers overlap by their latency, which must count once."""
+        fronts = self._starts.copy()
+        follows = np.flatnonzero(self._keys[1:] == self._keys[:-1]) + 1
+        fronts[follows] = np.clip(self._ends[follows - 1], fronts[follows], self._ends[follows])
+        return fronts
+
+    def _slice(self, part: str, pes: range) -> slice:
+        base = PARTS.index(part) * self._pes
+        return slice(*self._keys.searchsorted([base + pes.start, base + pes.stop]))
+
+    def _item(self, index: int) -> Item:
+        launch = self._launches[self._firsts.searchsorted(index, "right") - 1]
+        kind, _, program, start_ps, end_ps, source_id, op, arg, offset, size, m, k, n = self._rows[index].item()
+        buffer, name, facts = self._arguments(launch).get(arg, "") if arg >= 0 else "", self._name(op), ""
+        match kind:
+            case Kind.CPU:
+                name = name or "dispatch"
+            case Kind.READ | Kind.WRITE:
+                name = f"{Kind(kind).name.lower()} {buffer}".rstrip()
+                place = "scattered" if offset < 0 else f"at offset {offset:,}" if buffer else f"at {offset:#x}"
+                facts = f"{text.size(size)} {place}"
+            case Kind.GEMM | Kind.COMPOSITE:
+                name, facts = name or "gemm", f"{m}×{k}×{n}"
+            case Kind.MATH:
+                name, facts = name or "math", text.counted(m, "element")
+            case _ if kind in WAITS:
+                name = f"{WAITS[kind]} of {buffer}" if buffer else f"{WAITS[kind]} {name}".rstrip()
+            case _:
+                name, facts = f"program {program}", _ENDINGS[kind]
+        order = (end_ps, launch.id, program, kind, arg, offset, m)
+        return Item(start_ps, order, end_ps, name, _ROLE_OF[kind], facts, source_id, launch.id, program)
