@@ -58,8 +58,7 @@ class SummaryPane(ValuesPane):
         self.set_titles(subject.name if subject else self.TITLE, values.type, count)
         self.set_rows(
             [
-                *flow(self._figures(), width),
-                *flow(self._axes(), width),
+                *flow(self._figures() + self._axes(), width),
                 *wrapped(f"{values.origin} {self.viewer.advice}", width),
             ]
         )
@@ -81,9 +80,8 @@ class SummaryPane(ValuesPane):
         if viewer.array is None or viewer.array.ndim < 2:
             return []
         shown = {slicing.down: "↓", slicing.across: "→"}
-        items = []
-        for axis, at in enumerate(slicing.index):
-            index = str(viewer.real(axis, at))
-            place = (f"‹{index}›", "key") if axis == slicing.stepped else (shown.get(axis, index), "strong")
-            items.append(line((f"axis {axis} ", "muted"), place, (f" of {viewer.values.shape[axis]}", "muted")))
-        return items
+        places = (
+            line((f"‹{index}›", "key") if axis == slicing.stepped else (shown.get(axis, str(index)), "strong"))
+            for axis, index in enumerate(viewer.place)
+        )
+        return [line(("slice [", "muted"), line((", ", "muted")).join(places), ("]", "muted"))]

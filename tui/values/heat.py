@@ -1,6 +1,6 @@
 """A plane of the array as colours, all of it at once."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,8 @@ from kprof.tui.lines import line
 from kprof.tui.values.viewer import QUICK_ELEMENTS, PlanePane, Viewer, number
 
 _LEVELS = 12  # of each sign
-_MOST_ROWS, _MOST_COLUMNS = 3, 7  # for one element
+_MOST_ROWS, _MOST_COLUMNS = 4, 8  # for one element
+_MARKS = "N▲▼"
 #: Without colour: from the most negative, through zero, to the most positive.
 _SHADES = "≡=-·░▒█"
 
@@ -30,8 +31,8 @@ class HeatPane(PlanePane):
     def __init__(self, trace: Trace, viewer: Viewer) -> None:
         super().__init__(trace, viewer)
         self._pooling: Background[Pooled] = Background(viewer.ready)
-        self._looks: list[tuple[str, Style | str]] = []  # by level
-        self._patch = self._zoom = (1, 1)  # elements to a patch, and a patch's rows and columns on the screen
+        self._style = cache(self._mix)
+        self._patch = self._zoom = (1, 1)  # elements to a patch, and a patch's stripes and columns
         self._drawn = False
 
     def draw(self, frame: Frame) -> None:
@@ -41,7 +42,7 @@ class HeatPane(PlanePane):
             self.say()
             return
         plane = slicing.plane(array).T if self._flat else slicing.plane(array)
-        height = max(1, height - 1)
+        height = max(1, height - 1) * self._stripes
         self._patch = tall, wide = -(-plane.shape[0] // height), -(-plane.shape[1] // width)
         low, high = self._bounds()
         key = self.viewer.values, slicing.fixed, slicing.down, self._patch
@@ -49,31 +50,35 @@ class HeatPane(PlanePane):
         if (patches := self._pooling.get(key, job, quick=plane.size <= QUICK_ELEMENTS)) is None:
             self.say("Reading the values…")
             return
-        self._patches, self._levels, self._drawn = patches, _levels(patches, low, high), True
+        self._levels, self._drawn = _levels(patches, low, high), True
+        self._marks = np.select([patches.nan, patches.above, patches.below], [0, 1, 2], len(_MARKS))
         rows, columns = self._levels.shape
-        self._zoom = min(_MOST_ROWS, height // rows), min(_MOST_COLUMNS, width // columns)
+        self._zoom = min(_MOST_ROWS * self._stripes, height // rows), min(_MOST_COLUMNS, width // columns)
         pooling = f"the greatest magnitude of each {tall}×{wide}" if self._patch != (1, 1) else ""
         self.set_titles(self.TITLE + " of a sample" * self.viewer.values.sampled, subtitle=pooling)
         self.head = []
-        self.set_extent(rows * self._zoom[0] + 1)
+        self._height = -(-rows * self._zoom[0] // self._stripes)
+        self.set_extent(min(self._height + 2, max(2, self.room.height)))
 
     def row(self, index: int) -> Text:
         if not self._drawn:
             return Text()
-        (tall, wide), patches = self._zoom, self._patches
-        at, within = divmod(index, tall)
-        if at == len(self._levels):
-            return self._legend()
-        chosen = tuple(place // size for place, size in zip(self._cell, self._patch, strict=True))
+        if index >= self._height:
+            return self._legend() if index == self._row_count - 1 else Text()
+        (tall, wide), stripes = self._zoom, self._stripes
+        upper, lower = index * stripes // tall, (index * stripes + stripes - 1) // tall
+        at, chosen = (place // size for place, size in zip(self._cell, self._patch, strict=True))
+        has_chosen = (at * tall + (tall - 1) // 2) // stripes == index
+        below = self._levels[lower].tolist() if lower < len(self._levels) else [None] * self._levels.shape[1]
+        marks = self._marks[upper : lower + 1].min(axis=0).tolist()
         row = Text(end="")
-        for column, level in enumerate(self._levels[at].tolist()):
-            marks = (("N", patches.nan), ("▲", patches.above), ("▼", patches.below))
-            mark = next((glyph for glyph, found in marks if found[at, column]), "")
-            glyph, style = (mark, self._look(_LEVELS + 1)[1]) if mark else self._look(level)
-            chars = glyph * wide
-            if (at, column) == chosen and within == (tall - 1) // 2 and (wide > 1 or not mark):
-                chars = f"{chars[: wide // 2]}◆{chars[wide // 2 + 1 :]}"
-            row.append(chars, style)
+        for column, (top, bottom, mark) in enumerate(zip(self._levels[upper].tolist(), below, marks, strict=True)):
+            marked = mark < len(_MARKS)
+            glyph, style = (_MARKS[mark], self._alarm) if marked else self._look(top, bottom)
+            row.append(glyph * wide, style)
+            if has_chosen and column == chosen and (wide > 1 or not marked):
+                level, middle = int(self._levels[at, column]), column * wide + wide // 2
+                row = row[:middle].append("◆", style if marked else self._look(level, level)[1]) + row[middle + 1 :]
         return row
 
     def action_move(self, down: int, right: int) -> None:
@@ -83,12 +88,20 @@ class HeatPane(PlanePane):
 
     def on_click(self, event: events.Click) -> None:
         if (offset := event.get_content_offset(self)) and self._drawn:
-            row, column = offset.y // self._zoom[0] * self._patch[0], offset.x // self._zoom[1] * self._patch[1]
+            row, column = (
+                offset.y * self._stripes // self._zoom[0] * self._patch[0],
+                offset.x // self._zoom[1] * self._patch[1],
+            )
             self.go_to(*((column, 0) if self._flat else (row, column)))
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._looks = []
+        self._style = cache(self._mix)
+
+    @property
+    def _stripes(self) -> int:
+        """With colour, a row of the screen has an upper and a lower half."""
+        return 1 if self.app.no_color else 2
 
     @property
     def _flat(self) -> bool:
@@ -111,26 +124,33 @@ class HeatPane(PlanePane):
             low, high = -max(-low, high), max(-low, high)
         legend = line((f"{number(low, 3)} ", "muted"))
         for level in levels if low != high else ():
-            legend.append(*self._look(level))
+            legend.append(*self._look(level, level))
         legend = line(legend, (f" {number(high, 3)}  " if low != high else "throughout  ", "muted"))
         keys = [("N", "NaN")] * bool(summary and summary.nans) + [("▲▼", "±inf")] * bool(summary and summary.infs)
         found = (line((glyph, "bad"), (f" {means}  ", "muted")) for glyph, means in keys)
         return line(legend if self.viewer.bounds else "", *found)
 
-    def _look(self, level: int) -> tuple[str, Style | str]:
-        """One more than the last level is the look of what is not finite."""
-        if not self._looks:
-            self._looks = [self._shade(each) for each in range(-_LEVELS, _LEVELS + 1)]
-            self._looks.append(("", "bad" if self.app.no_color else self._ink("ink--bad") + Style(reverse=True)))
-        return self._looks[level + _LEVELS]
+    @property
+    def _alarm(self) -> Style:
+        return self._style(None, None)
 
-    def _shade(self, level: int) -> tuple[str, Style | str]:
+    def _look(self, top: int, bottom: int | None) -> tuple[str, Style | str]:
         if self.app.no_color:
-            return _SHADES[3 + int(np.sign(level)) * -(-abs(level) * 3 // _LEVELS)], "plain"
+            return _SHADES[3 + int(np.sign(top)) * -(-abs(top) * 3 // _LEVELS)], "plain"
+        return " " if top == bottom else "▀", self._style(top, bottom)
+
+    def _mix(self, top: int | None, bottom: int | None) -> Style:
+        if top is None:
+            return self._ink("ink--bad") + Style(reverse=not self.app.no_color)
+        colour = self._colour(top)
+        if top == bottom:
+            return Style(color=colour.get_contrast_text(1).rich_color, bgcolor=colour.rich_color)
+        return Style(color=colour.rich_color, bgcolor=None if bottom is None else self._colour(bottom).rich_color)
+
+    def _colour(self, level: int) -> Color:
         hue = Color.from_rich_color(self._ink("ink--waiting" if level > 0 else "ink--accent").color)
-        colour = self.background_colors[1].blend(Color.from_rich_color(self.rich_style.color), 0.06)
-        colour = colour.blend(hue, abs(level) / _LEVELS)
-        return " ", Style(bgcolor=colour.rich_color, color=colour.get_contrast_text(1).rich_color)
+        ground = self.background_colors[1].blend(Color.from_rich_color(self.rich_style.color), 0.06)
+        return ground.blend(hue, abs(level) / _LEVELS)
 
 
 def _levels(patches: Pooled, low: float, high: float) -> NDArray[np.int64]:

@@ -51,6 +51,11 @@ class Viewer:
             summary = exact_summary(self.array)
         return None if summary is None or summary.min is None or summary.max is None else (summary.min, summary.max)
 
+    @property
+    def place(self) -> list[int]:
+        """The chosen element's index into the whole."""
+        return [self.real(axis, at) for axis, at in enumerate(self.slicing.index)]
+
     def real(self, axis: int | None, at: int) -> int:
         """An index into a sample as an index into the whole."""
         return at if axis is None else at * self.values.steps[axis]
