@@ -68,7 +68,11 @@ def run_app(
     """
     with Trace(path) as trace:
         app = KprofApp(trace, run, rerun, breakpoints)
-        asyncio.run(_run_until_signalled(app))
+        try:
+            asyncio.run(_run_until_signalled(app))
+        finally:
+            if rerun:
+                rerun.stop()
     if app.return_code:
         raise SystemExit(app.return_code)
 

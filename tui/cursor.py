@@ -1,11 +1,12 @@
 """The one cursor that every view follows, and the ways to move it. Nothing here knows of the screen."""
 
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
-from kprof.trace import events, schema, text
+from kprof.trace import events, related, schema, text
+from kprof.trace.breakpoints import Breakpoint, Hit, nearest
 from kprof.trace.reader import Trace
 
 _TRAIL_STEPS = 10_000
@@ -20,6 +21,8 @@ class Cursor:
     kernel: int = 0  # 0 before the first kernel begins
     time_ps: int = 0
     finding: schema.Finding | None = None  # the one that the cursor stopped at
+    hit: Hit | None = None  # or the breakpoint
+    by_kernel: bool = field(default=False, compare=False)  # the time was chosen only to stand for the kernel
 
 
 class NoSuchPlace(Exception):
@@ -31,7 +34,7 @@ def at_kernel(trace: Trace, number: int) -> Cursor:
     if not 1 <= number <= count:
         have = f"kernels 1 to {count}" if count else "no kernels"
         raise NoSuchPlace(f"There is no kernel {number}: the trace has {have}.")
-    return Cursor(number, trace.kernel(number).middle_ps)
+    return Cursor(number, trace.kernel(number).middle_ps, by_kernel=True)
 
 
 def at_time(trace: Trace, time_ps: int, keep: int = 0) -> Cursor:
@@ -52,6 +55,32 @@ def at_finding(trace: Trace, finding: schema.Finding) -> Cursor:
     return Cursor(launch.id, min(finding.time_ps, last_ps), finding)
 
 
+def at_hit(trace: Trace, hit: Hit) -> Cursor:
+    by_kernel = bool(hit.kernel) and hit.program is None and hit.reason != "breakpoint()"
+    return Cursor(hit.kernel or events.kernel_at(trace, hit.time_ps), hit.time_ps, hit=hit, by_kernel=by_kernel)
+
+
+def at_command(trace: Trace, command: schema.Command) -> Cursor:
+    """A launch's middle, or the start of any other command that has begun."""
+    launch = related.launch_of(trace, command)
+    return at_kernel(trace, launch.id) if launch else at_time(trace, command.start_ps or 0)
+
+
+def at_writer(trace: Trace, cursor: Cursor, buffer_id: int | None) -> Cursor:
+    """The last launch or copy to write a buffer; from that one, the one before it."""
+    if buffer_id is None:
+        raise NoSuchPlace("Select a buffer first, in the Step view's Buffers pane or in the Memory view.")
+    writers = related.buffer_users(trace, buffer_id, cursor.time_ps, writers=True)
+    begun = [command for command in writers if (command.start_ps or 0) <= cursor.time_ps]
+    for command in reversed(begun):
+        place = at_command(trace, command)
+        running = command.end_ps is None and place.by_kernel
+        if place.kernel != cursor.kernel or not (running or place.time_ps == cursor.time_ps):
+            return place
+    name = trace.row(schema.Buffer, buffer_id).name
+    raise NoSuchPlace(f"This is the first write to {name}." if begun else f"Nothing has written {name} by now.")
+
+
 def first(trace: Trace) -> Cursor:
     return at_kernel(trace, 1) if trace.kernel_count else Cursor()
 
@@ -61,8 +90,8 @@ def last(trace: Trace) -> Cursor:
     return at_kernel(trace, count) if count else Cursor(0, trace.time_ps)
 
 
-def continued(trace: Trace, cursor: Cursor, direction: int) -> Cursor:
-    """The nearest finding in a direction, +1 or -1; if there is none, that end of the run."""
+def continued(trace: Trace, cursor: Cursor, direction: int, breakpoints: Sequence[Breakpoint] = ()) -> Cursor:
+    """The nearest breakpoint or finding in a direction, +1 or -1; if there is none, that end of the run."""
 
     def order(stop: Cursor) -> tuple[int, int]:
         return direction * stop.time_ps, direction * stop.finding.id if stop.finding else 0
@@ -71,7 +100,11 @@ def continued(trace: Trace, cursor: Cursor, direction: int) -> Cursor:
         return order(stop) > order(cursor) if cursor.finding else order(stop)[0] >= order(cursor)[0]
 
     stops = [stop for finding in trace.findings if lies_ahead(stop := at_finding(trace, finding))]
-    return min(stops, key=order) if stops else at_time(trace, trace.time_ps if direction > 0 else 0)
+    found = min(stops, key=order, default=None)
+    hit = nearest(trace, breakpoints, cursor.time_ps, direction)
+    if hit and (found is None or direction * hit.time_ps <= direction * found.time_ps):
+        return at_hit(trace, hit)
+    return found or at_time(trace, trace.time_ps if direction > 0 else 0)
 
 
 def parse_place(trace: Trace, typed: str) -> Cursor:
@@ -116,6 +149,10 @@ def _by_event(trace: Trace, cursor: Cursor, direction: int) -> Cursor:
 _STEPS: dict[Unit, Callable[[Trace, Cursor, int], Cursor]] = {"kernel": _by_kernel, "event": _by_event}
 
 
+def stepped(trace: Trace, cursor: Cursor, unit: Unit, direction: int) -> Cursor:
+    return _STEPS[unit](trace, cursor, direction)
+
+
 class Trail:
     """The steps since the last jump, so that a step and its opposite return to exactly the same cursor.
 
@@ -126,15 +163,17 @@ class Trail:
     def __init__(self) -> None:
         self._steps: deque[tuple[Unit, int, Cursor, Cursor]] = deque(maxlen=_TRAIL_STEPS)
 
-    def step(self, trace: Trace, cursor: Cursor, unit: Unit, direction: int) -> Cursor:
+    def add(self, unit: Unit, direction: int, origin: Cursor, reached: Cursor) -> None:
+        self._steps.append((unit, direction, origin, reached))
+
+    def undo(self, unit: Unit, direction: int, cursor: Cursor) -> Cursor | None:
+        """Where the last step came from, if this one is its opposite."""
         if self._steps:
             last_unit, last_direction, origin, reached = self._steps[-1]
             if (last_unit, -last_direction, reached) == (unit, direction, cursor):
                 self._steps.pop()
                 return origin
-        target = _STEPS[unit](trace, cursor, direction)
-        self._steps.append((unit, direction, cursor, target))
-        return target
+        return None
 
     def clear(self) -> None:
         self._steps.clear()

@@ -9,7 +9,7 @@ from kprof.tui.keys import Key, key_name
 from kprof.tui.lines import line
 
 _FIRST_TO_GO = ("palette", "export", "go to", "output", "back", "find", "prev")
-_LAST_TO_GO = ("break", "run again", "step", "continue", "next", "evaluate")
+_LAST_TO_GO = ("break", "run again", "step", "continue", "next", "evaluate", "resume")
 
 
 class Footer(Canvas, can_focus=False):
@@ -46,5 +46,5 @@ class Footer(Canvas, can_focus=False):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset and offset.x < len(self._presses) and (key := key_name(self._presses[offset.x])):
+        if offset is not None and offset.x < len(self._presses) and (key := key_name(self._presses[offset.x])):
             self.app.simulate_key(key)

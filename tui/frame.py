@@ -1,18 +1,28 @@
 """Everything the views show for one position of the cursor, read from the trace in one go."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from kprof.trace import schema
 from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.intervals import holding
-from kprof.trace.live import Run
+from kprof.trace.live import Pause, Run
 from kprof.trace.reader import Location, Trace
 from kprof.trace.state import State, source_at, state_at
 from kprof.tui.changes import Changes, changes_between
 from kprof.tui.cursor import Cursor
 from kprof.tui.progress import Progress
 from kprof.tui.selection import Selection
+from kprof.tui.stepper import Stepper
+
+
+class Replay(NamedTuple):
+    """A second run of the script, which stands at an instant of the trace."""
+
+    time_ps: int
+    run: Run
+    difference: str
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,9 @@ class Frame:
     breakpoints: tuple[Breakpoint, ...] = ()
     run: Run | None = None  # a process that is paused at the cursor, so that stacks and full values can be had
     no_run: str = ""  # without one, a sentence on how to get one, or on why there can be none
+    pause: Pause | None = None  # where the live run stands, which may be ahead of the cursor
+    awaited: str = ""  # what the live run is doing for the user: `Pausing`
+    replay: Replay | None = None  # if `run` is a second run
 
     @property
     def launch_runs(self) -> bool:
@@ -44,6 +57,8 @@ def read_frame(trace: Trace, progress: Progress, cursor: Cursor, before: State |
         state = state_at(trace, time_ps)
         launch = trace.kernel(cursor.kernel) if cursor.kernel else None
         source, region = _place(trace, cursor, state, launch)
+        if progress.failed_at and not cursor.finding and (time_ps >= progress.time_ps or source is None):
+            source = progress.failed_at
         starts = [start_ps for _, start_ps, _, _ in trace.chunk_index(launch, "programs")] if launch else []
         arenas = holding(trace, schema.Arena, time_ps)
         finished_pes: set[int] = set()
@@ -65,12 +80,31 @@ def read_frame(trace: Trace, progress: Progress, cursor: Cursor, before: State |
     )
 
 
+def with_process(frame: Frame, stepper: Stepper, replay: Replay | None, can_rerun: bool) -> Frame:
+    """Adds the process that stands at the cursor, or how to get one."""
+    pause = stepper.pause
+    frame = replace(frame, pause=pause, awaited=stepper.doing)
+    if pause and stepper.at_pause:
+        own_line = (pause.in_script or pause.program is not None) and not frame.cursor.finding
+        return replace(frame, run=stepper.run, source=(own_line and pause.source) or frame.source)
+    if replay and replay.time_ps == frame.cursor.time_ps:
+        return replace(frame, run=replay.run, replay=replay)
+    again = " r runs it again to here." if can_rerun else ""
+    if pause:
+        return replace(frame, no_run=f"The script is paused later on: c goes forward to it.{again}")
+    if stepper.alive:
+        return replace(frame, no_run=f"The script is running: space pauses it.{again}")
+    return replace(frame, no_run=f"The script has ended.{again or ' To stop it on the way, use kprof run --break.'}")
+
+
 def _place(trace: Trace, cursor: Cursor, state: State, launch: schema.Launch | None) -> tuple[Location | None, str]:
     """The line and the region to show: a finding's, the one most of the kernel's greenlets are on, or any."""
     running = next((other for other in (launch, *state.launches) if other and other in state.launches), None)
     region = running.region if running else ""
     if cursor.finding and (places := trace.finding_locations(cursor.finding)):
         return places[0], region
+    if cursor.hit and (where := trace.location(cursor.hit.source_id)):
+        return where, region
     if running is None:
         return source_at(trace, state) or (trace.location(launch.source_id) if launch else None), ""
     own = [g for g in state.greenlets if g.launch_id == running.id and g.state in ("running", "waiting")]

@@ -9,7 +9,7 @@ from kprof.trace.reader import Trace
 from kprof.tui.canvas import Canvas
 from kprof.tui.cursor import exact_time
 from kprof.tui.frame import Frame
-from kprof.tui.lines import line, spread
+from kprof.tui.lines import cell, columns, line, spread
 from kprof.tui.progress import Status
 
 STATUS_LOOKS: dict[Status, tuple[str, str]] = {
@@ -55,7 +55,14 @@ class Header(Canvas, can_focus=False):
         )
         cursor.stylize("strong", 0, cursor.plain.index("  t = "))
         ruler = _ruler(frame, width - max(_CURSOR_COLUMNS, cursor.cell_len + 1))
-        status = line((findings, "bad"), (f"{glyph} {progress.status}", ink))
+        status = line((f"{glyph} {progress.status}", ink))
+        if frame.pause:
+            reason = "" if frame.pause.reason == "paused" else f": {frame.pause.reason}"
+            status = line(("‖ paused", "changed"), (cell(reason, min(columns(reason), width // 3)), "changed"))
+        if frame.replay:
+            again = ("≠ second run differs  ", "bad") if frame.replay.difference else ("‖ second run  ", "changed")
+            status = line(again, status)
+        status = line((findings, "bad"), status)
         self.set_rows([spread(run, status, width), spread(cursor, ruler, width)])
 
 

@@ -86,5 +86,21 @@ def mark(changed: bool) -> Text:
     return line(("• " if changed else "  ", "changed"))
 
 
+def picked(row: Text, width: int = 0) -> Text:
+    """A row that begins with a margin of two columns, as the one that the user has picked."""
+    result = line(row[:1], ("▸", "key"), row[2:])
+    result = fit(result, width) if width else result
+    result.stylize_before("current")
+    return result
+
+
+def sweep(tick: int, width: int) -> Text:
+    """A bar for work of unknown length: a piece of it moves along with each tick."""
+    piece = max(1, width // 4)
+    end = tick % (width + piece)
+    start, end = max(0, end - piece), min(width, end)
+    return line(("─" * start, "faint"), ("━" * (end - start), "accent"), ("─" * (width - end), "faint"))
+
+
 def region_path(region: str) -> str:
     return region.replace("/", " › ")

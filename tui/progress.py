@@ -1,13 +1,15 @@
 """How far the run has come and how it ended: the facts that do not depend on the cursor."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from kprof.trace import schema
-from kprof.trace.reader import Trace
+from kprof.trace.reader import Location, Trace
 
 Status = Literal["running", "finished", "failed", "interrupted", "killed", "incomplete"]
 
+_TRACEBACK_LINE = re.compile(r'^  File "(.+)", line (\d{1,9})\b', re.MULTILINE)
 _ENDINGS: dict[str, Status] = {"complete": "finished", "failed": "failed", "interrupted": "interrupted"}
 
 
@@ -22,6 +24,9 @@ class Progress:
     findings: int = 0
     worst_finding: schema.Finding | None = None
     last_output: str = ""
+    commands: int = 0  # submitted
+    unfinished_commands: int = 0
+    failed_at: Location | None = None  # the innermost line of the traceback whose file the trace holds
 
     @property
     def why_no_kernels(self) -> str:
@@ -51,12 +56,20 @@ def read_progress(trace: Trace, live: bool, exit_status: int | None) -> Progress
             findings=trace.scalar("SELECT count(*) FROM findings"),
             worst_finding=worst[0] if worst else None,
             last_output=last_line(tail),
+            commands=trace.scalar("SELECT coalesce(max(id), 0) FROM commands"),
+            unfinished_commands=trace.scalar("SELECT count(*) FROM commands WHERE end_ps IS NULL"),
+            failed_at=_failed_at(trace) if trace.status == "failed" else None,
         )
 
 
 def last_line(text: str) -> str:
     """A carriage return ends a line too, as progress bars use it."""
     return text.rstrip().replace("\r", "\n").rpartition("\n")[2]
+
+
+def _failed_at(trace: Trace) -> Location | None:
+    places = (Location(file, int(number)) for file, number in reversed(_TRACEBACK_LINE.findall(trace.error)))
+    return next((where for where in places if trace.file_text(where.file)), None)
 
 
 def _status(recorded: str, live: bool, exit_status: int | None) -> Status:

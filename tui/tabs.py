@@ -36,5 +36,5 @@ class Tabs(Canvas, can_focus=False):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset and offset.x < len(self._titles):
+        if offset is not None and offset.x < len(self._titles):
             self.post_message(Go(view=self._titles[offset.x]))

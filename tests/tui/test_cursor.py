@@ -8,7 +8,8 @@ from kprof.trace.reader import Trace
 from kprof.trace.text import parse_time
 from kprof.trace.writer import Writer
 from kprof.tui import cursor as moves
-from kprof.tui.cursor import Cursor, NoSuchPlace, Trail
+from kprof.tui.cursor import Cursor, NoSuchPlace
+from kprof.tui.stepper import Step, Stepper
 
 
 @pytest.fixture
@@ -41,17 +42,18 @@ async def test_overlapping_kernels_each_take_the_cursor(overlapping, debug):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_any_steps_taken_back_retrace_their_cursors(overlapping, seed):
-    rng, trail = random.Random(seed), Trail()
-    cursor = moves.at_time(overlapping, rng.randrange(overlapping.time_ps))
+    rng, stepper = random.Random(seed), Stepper(overlapping, None, ())
+    stepper.cursor = moves.at_time(overlapping, rng.randrange(overlapping.time_ps))
     for _ in range(60):
-        unit, direction = rng.choice(["event"] * 5 + ["kernel"]), rng.choice([1, -1])
+        origin, unit, direction = stepper.cursor, rng.choice(["event"] * 5 + ["kernel"]), rng.choice([1, -1])
         try:
-            there = trail.step(overlapping, cursor, unit, direction)
+            stepper.move(Step(unit, direction))
         except NoSuchPlace:
             continue
-        assert there != cursor
-        assert trail.step(overlapping, there, unit, -direction) == cursor
-        cursor = trail.step(overlapping, cursor, unit, direction)
+        assert stepper.cursor != origin
+        stepper.move(Step(unit, -direction))
+        assert stepper.cursor == origin
+        stepper.move(Step(unit, direction))
 
 
 def test_continue_stops_at_each_finding_even_at_one_instant(tmp_path):

@@ -13,6 +13,7 @@ from textual.screen import ModalScreen
 from kprof.trace import schema, text
 from kprof.trace.reader import Trace
 from kprof.tui.canvas import Canvas
+from kprof.tui.frame import Frame
 from kprof.tui.lines import line
 from kprof.tui.notice import ending
 from kprof.tui.progress import Progress
@@ -80,6 +81,6 @@ class Output(ModalScreen[None]):
     def compose(self) -> ComposeResult:
         yield self._text
 
-    def show(self, progress: Progress) -> None:
-        self._text.progress = progress
+    def show(self, frame: Frame) -> None:
+        self._text.progress = frame.progress
         self._text.redraw()

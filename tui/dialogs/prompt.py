@@ -18,6 +18,18 @@ from kprof.tui.cursor import NoSuchPlace
 Answer = TypeVar("Answer")
 
 
+async def typed_in(field: Input) -> str:
+    """A field's text, for the action of Enter.
+
+    Over a slow link keys come in bursts. Those before Enter may still be on their way to the field, and those
+    after it must wait: the app reads no further key until the action returns.
+    """
+    caught_up = asyncio.Event()
+    if field.call_later(caught_up.set):
+        await caught_up.wait()
+    return field.value
+
+
 class Prompt(ModalScreen[Answer | None]):
     """`parse` turns the text into the answer. If it refuses, the prompt says why and stays open."""
 
@@ -47,13 +59,8 @@ class Prompt(ModalScreen[Answer | None]):
         self.set_focus(self.field)
 
     async def action_accept(self) -> None:
-        # Over a slow link keys come in bursts. Those before Enter may still be on their way to the field, and
-        # those after it are the debugger's: the app reads no further key until this returns.
-        caught_up = asyncio.Event()
-        if self.field.call_later(caught_up.set):
-            await caught_up.wait()
         try:
-            answer = self._parse(self.field.value)
+            answer = self._parse(await typed_in(self.field))
         except (NoSuchPlace, TraceError) as error:
             self.tell(str(error), refusal=True)
         else:
@@ -61,5 +68,5 @@ class Prompt(ModalScreen[Answer | None]):
 
     def tell(self, message: str, refusal: bool = False) -> None:
         hint = self.query_one("#hint", Static)
-        hint.update(Content(printable(message)))
+        hint.update(Content("\n".join(map(printable, message.split("\n")))))
         hint.set_class(refusal, "refusal")

@@ -3,20 +3,23 @@
 from collections import defaultdict
 
 from rich.text import Text
+from textual.geometry import Offset
 
 from kprof.trace import schema, text
+from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.reader import Trace
 from kprof.trace.state import BufferState, whole_buffers
 from kprof.tui.frame import Frame
-from kprof.tui.lines import cell, fit, line, spread, widest, wrapped
-from kprof.tui.panes.pane import Pane
+from kprof.tui.lines import cell, fit, line, picked, spread, widest, wrapped
+from kprof.tui.panes.picking import Picked, PickingPane, Subject
 from kprof.tui.panes.placement import USES, placement_bar
+from kprof.tui.selection import Go
 
 _BRIEF_COLUMNS = 37  # the least that one buffer of the list takes
 _DETAIL_COLUMNS = 54  # what it takes with its shape and address, apart from its name
 
 
-class BuffersPane(Pane):
+class BuffersPane(PickingPane):
     TITLE = "Buffers"
 
     def __init__(self, trace: Trace) -> None:
@@ -26,6 +29,7 @@ class BuffersPane(Pane):
         self._entries: list[tuple[str, BufferState]] = []
         self._across = 1
         self._names = 0
+        self._picked: int | None = None
 
     def draw(self, frame: Frame) -> None:
         width, height = self.room
@@ -64,6 +68,22 @@ class BuffersPane(Pane):
         self._across = max(self._across, min(-(-pressing // rows), (width + 2) // (_BRIEF_COLUMNS + 2)))
         self.set_extent(len(self._above) + self._list_rows + len(self._below))
 
+        pitch, ids = (width + 2) // self._across, [entry.buffer.id for _, entry in self._entries]
+        self.places = [
+            Offset(at % self._across * pitch, len(self._above) + at // self._across) for at in range(len(ids))
+        ]
+        if not self.has_focus:  # with it, the shared selection may be a key behind
+            self._picked = frame.selection.buffer
+        self.current = ids.index(self._picked) if self._picked in ids else None
+
+    def pick(self, index: int, enter: bool) -> None:
+        self._picked = self._entries[index][1].buffer.id
+        self.post_message(Go(buffer=self._picked, evaluated=None))
+        self.post_message(Picked(Subject("buffer", self._picked), enter))
+
+    def breakpoint(self, frame: Frame) -> Breakpoint | None:
+        return None if self.current is None else Breakpoint("write", self._entries[self.current][1].buffer.name)
+
     @property
     def _list_rows(self) -> int:
         return -(-len(self._entries) // self._across)
@@ -94,7 +114,7 @@ class BuffersPane(Pane):
             row = line(row, (f"  {shape} {place}", "muted"))
         elif width >= row.cell_len + 2 + len(shape):
             row = line(row, (f"  {shape}", "muted"))
-        return fit(row, width)
+        return picked(row, width) if buffer.id == self._picked else fit(row, width)
 
 
 def _entries(frame: Frame) -> list[tuple[str, BufferState]]:

@@ -1,26 +1,33 @@
 """The programs of the running kernels: where they are, and what each waits for."""
 
+import math
+
 from rich.text import Text
+from textual import events
+from textual.geometry import Offset
 
 from kprof.trace import text
 from kprof.trace.greenlets import GreenletState
 from kprof.trace.reader import Trace
 from kprof.tui.frame import Frame
-from kprof.tui.lines import line, mark, spread, wrapped
-from kprof.tui.panes.pane import Pane
-from kprof.tui.panes.pe_map import LOOKS, pe_map, pe_states
+from kprof.tui.lines import line, mark, picked, spread, wrapped
+from kprof.tui.panes.pe_map import LOOKS, pe_at, pe_map, pe_states
+from kprof.tui.panes.picking import Picked, PickingPane, Subject
+from kprof.tui.selection import Go
 
 _ORDER = {"failed": 0, "running": 1, "waiting": 1, "queued": 2, "done": 3}
 _WORDY_COLUMNS, _ROOMY_COLUMNS = 60, 84
 
 
-class GreenletsPane(Pane):
+class GreenletsPane(PickingPane):
     TITLE = "Greenlets"
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self._listed: list[GreenletState] = []
+        self._map: list[Text] = []
         self._unlisted = self._pe_digits = self._program_digits = 0
+        self._picked: tuple[int, int] | None = None
 
     def draw(self, frame: Frame) -> None:
         width, height = self.room
@@ -31,9 +38,9 @@ class GreenletsPane(Pane):
             tally = f"○ {counts.queued:,} · {counts.resident:,} resident · ✓ {counts.finished:,}"
         self.set_titles(self.TITLE, subtitle=tally if frame.state.launches else "")
 
-        self.head = pe_map(pe_states(frame, chips * cubes * pes), pes, width, max(1, height // 3))
+        self._map = pe_map(pe_states(frame, chips * cubes * pes), pes, width, max(1, height // 3))
         gap = [Text()] if height >= 12 else []
-        self.head += gap
+        self.head = self._map + gap
         if note := _explanation(frame):
             self.head += wrapped(note, width) + gap
         self._listed = sorted(
@@ -44,9 +51,26 @@ class GreenletsPane(Pane):
         self._program_digits = len(str(max((launch.programs - 1 for launch in frame.state.launches), default=0)))
         self.set_extent(len(self._listed) + bool(self._listed and self._unlisted))
 
+        self.places = [Offset(0, at) for at in range(len(self._listed))]
+        if not self.has_focus or self._follow:  # otherwise the shared selection may be a key behind
+            self._picked = frame.selection.program
+        self.current = next((at for at, g in enumerate(self._listed) if (g.launch_id, g.program) == self._picked), None)
+
+    def pick(self, index: int, enter: bool) -> None:
+        greenlet = self._listed[index]
+        self._picked = greenlet.launch_id, greenlet.program
+        self.post_message(Go(program=self._picked, depth=0))
+        self.post_message(Picked(Subject("pe", greenlet.pe), enter))
+
+    def on_click(self, event: events.Click) -> None:
+        """A click on the map picks a PE."""
+        offset = event.get_content_offset(self)
+        if offset is not None and (pe := pe_at(self._map, offset, math.prod(self.trace.topology))) is not None:
+            self.post_message(Picked(Subject("pe", pe)))
+
     def follow(self, frame: Frame) -> None:
         changed = (at for at, g in enumerate(self._listed) if (g.launch_id, g.program) in frame.changes.programs)
-        self.reveal(next(changed, 0))
+        self.reveal(next(changed, 0) if self.current is None else self.current)
 
     def row(self, index: int) -> Text:
         assert self.frame is not None
@@ -70,7 +94,8 @@ class GreenletsPane(Pane):
             right = line(text.duration(greenlet.until_ps - frame.cursor.time_ps), (" left" if roomy else "", "muted"))
         if where := greenlet.source:
             right = line(right, (f"  {where}" if roomy else f" :{where.line}", "muted"))
-        return spread(left, right, min(width, _ROOMY_COLUMNS + 6))
+        row = spread(left, right, min(width, _ROOMY_COLUMNS + 6))
+        return picked(row) if index == self.current else row
 
 
 def _explanation(frame: Frame) -> str:

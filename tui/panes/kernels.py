@@ -8,6 +8,7 @@ from textual import events
 from textual.binding import Binding, BindingType
 
 from kprof.trace import schema, text
+from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.reader import Trace
 from kprof.tui.frame import Frame
 from kprof.tui.lines import INKS, cell, fit, line, region_path, widest, wrapped
@@ -23,6 +24,7 @@ class KernelsPane(Pane):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down", "screen.step('kernel', 1)", show=False),
         Binding("up", "screen.step('kernel', -1)", show=False),
+        Binding("enter", "screen.view('Kernel')", show=False),
     ]
 
     def __init__(self, trace: Trace) -> None:
@@ -57,7 +59,8 @@ class KernelsPane(Pane):
         bound = "failed" if launch.failed else launch.bound
         ink = "bad" if launch.failed else bound if bound in INKS else "muted"
         row = line(
-            ("▶ " if current else "▷ " if runs else "  ", "accent"),
+            ("▶" if current else "▷" if runs else " ", "accent"),
+            ("●" if any(self._stops(point, launch) for point in self.frame.breakpoints) else " ", "bad"),
             (f"{launch.id:>{digits}} ", "accent" if current else "muted"),
             (cell(_shortened(launch.name, name), name), "strong" if current else "plain"),
             (cell("  " + region_path(launch.region), region), "muted"),
@@ -72,8 +75,17 @@ class KernelsPane(Pane):
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset and self.frame and (number := self.scroll_offset.y + offset.y + 1) <= self.frame.progress.kernels:
+        if (
+            offset is not None
+            and self.frame
+            and (number := self.scroll_offset.y + offset.y + 1) <= self.frame.progress.kernels
+        ):
             self.post_message(KernelChosen(number))
+
+    def _stops(self, point: Breakpoint, launch: schema.Launch) -> bool:
+        if point.kind == "line" and (where := self.trace.location(launch.source_id)):
+            return point.is_at(*where)
+        return point.kind == "kernel" and point.names(launch.name)
 
     def _widths(self, spare: int) -> tuple[int, int, int]:
         """Share the columns that are left between the name, the region and the bar."""

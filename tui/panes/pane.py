@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from textual.message import Message
 
+from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.reader import Trace
 from kprof.tui.canvas import Canvas
 from kprof.tui.frame import Frame
@@ -33,6 +34,10 @@ class Pane(Canvas, can_focus=True):
     def follow(self, frame: Frame) -> None:
         """Scroll to what matters at the cursor."""
         self.reveal(0)
+
+    def breakpoint(self, frame: Frame) -> Breakpoint | None:
+        """The one that suits what is picked here, if any does."""
+        return None
 
     def show(self, frame: Frame) -> None:
         # A live trace that grows must not take back the user's scrolling.

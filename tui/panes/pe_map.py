@@ -46,6 +46,13 @@ def pe_map(states: Sequence[str], cube_pes: int, width: int, height: int) -> lis
     return [line(rows[0], (legend.format(share), "muted")), *rows[1:]]
 
 
+def pe_at(rows: Sequence[Text], point: tuple[int, int], count: int) -> int | None:
+    """The PE under a column and row of a map of `count`; where a glyph stands for several, one of them."""
+    glyphs = {glyph for glyph, _ in LOOKS.values()}
+    places = [(x, y) for y, row in enumerate(rows) for x, char in enumerate(row.plain) if char in glyphs]
+    return places.index(point) * -(-count // len(places)) if point in places else None
+
+
 def _groups(states: Sequence[str], size: int) -> Iterator[Sequence[str]]:
     return (states[at : at + size] for at in range(0, len(states), size))
 

@@ -1,12 +1,17 @@
 """What the host and each queue are doing, and what each signal holds."""
 
 from rich.text import Text
+from textual.geometry import Offset
 
 from kprof.trace import text
+from kprof.trace.breakpoints import Breakpoint
+from kprof.trace.reader import Trace
 from kprof.trace.state import QueueState, SignalState, describe_schedule
 from kprof.tui.frame import Frame
-from kprof.tui.lines import cell, columns, flow, line, mark, spread, widest
-from kprof.tui.panes.pane import Pane
+from kprof.tui.lines import cell, columns, line, mark, picked, spread, widest
+from kprof.tui.panes.picking import Picked, PickingPane, Subject
+
+_Item = tuple[Subject | None, Text]
 
 _LOOKS = {
     "running": ("▶", "running ", "good"),
@@ -15,32 +20,69 @@ _LOOKS = {
 }
 
 
-class QueuesPane(Pane):
+class QueuesPane(PickingPane):
     TITLE = "Queues and signals"
 
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(trace)
+        self._subjects: list[Subject] = []
+        self._picked: Subject | None = None
+
     def draw(self, frame: Frame) -> None:
+        rows: list[Text] = []
+        places, self._subjects = [], []
+        for items in self._layout(frame):
+            row = Text()
+            for subject, item in items:
+                if subject:
+                    places.append(Offset(row.cell_len, len(rows)))
+                    self._subjects.append(subject)
+                row = line(row, picked(item) if subject and subject == self._picked else item, " ")
+            rows.append(row[:-1] if row else row)
+        self.places = places
+        self.current = self._subjects.index(self._picked) if self._picked in self._subjects else None
+        self.set_rows(rows)
+
+    def pick(self, index: int, enter: bool) -> None:
+        self._picked = self._subjects[index]
+        self.post_message(Picked(self._picked, enter))
+
+    def unpick(self) -> None:
+        self._picked = None
+        self.redraw()
+
+    def breakpoint(self, frame: Frame) -> Breakpoint | None:
+        signal = next((s for s in frame.state.signals if self._picked == ("signal", s.id)), None)
+        return Breakpoint("signal", signal.name, signal.value + 1) if signal else None
+
+    def _layout(self, frame: Frame) -> list[list[_Item]]:
         width, height = self.room
         state, changes = frame.state, frame.changes
         names = widest(["host", *(queue.name for queue in state.queues)], width // 4)
-        queues = [self._queue(frame, queue, names) for queue in state.queues]
-        notes = _notes(frame, names)
+        host: list[_Item] = [(None, self._host(frame, names))]
+        queues: list[list[_Item]] = [[(Subject("queue", q.id), self._queue(frame, q, names))] for q in state.queues]
+        notes: list[list[_Item]] = [[(None, note)] for note in _notes(frame, names)]
+        signals: list[list[_Item]] = []
         if len(queues) + len(notes) + len(state.signals) + 2 <= height:
             longest = widest((signal.name for signal in state.signals), width // 2)
-            signals = [spread(self._signal(frame, s, longest), _age(frame, s), width) for s in state.signals]
-            self.set_rows([self._host(frame, names), *queues, *notes, Text(), *signals])
-            return
+            for signal in state.signals:
+                row = spread(self._signal(frame, signal, longest), _age(frame, signal), width)
+                signals.append([(Subject("signal", signal.id), row)])
+            return [host, *queues, *notes, [], *signals]
         # Short of room, what is at work or has just changed comes first, and signals share lines.
         busy = [queue.state != "idle" or queue.id in changes.queues for queue in state.queues]
-        ordered = sorted(state.signals, key=lambda signal: signal.id not in changes.signals)
-        self.set_rows(
-            [
-                *(row for row, shown in zip(queues, busy, strict=True) if shown),
-                *flow((self._signal(frame, signal, 0) for signal in ordered), width, gap=1),
-                *notes,
-                self._host(frame, names),
-                *(row for row, shown in zip(queues, busy, strict=True) if not shown),
-            ]
-        )
+        for signal in sorted(state.signals, key=lambda signal: signal.id not in changes.signals):
+            row = self._signal(frame, signal, 0)
+            if not signals or sum(other.cell_len + 1 for _, other in signals[-1]) + row.cell_len > width:
+                signals.append([])
+            signals[-1].append((Subject("signal", signal.id), row))
+        return [
+            *(row for row, shown in zip(queues, busy, strict=True) if shown),
+            *signals,
+            *notes,
+            host,
+            *(row for row, shown in zip(queues, busy, strict=True) if not shown),
+        ]
 
     def _host(self, frame: Frame, names: int) -> Text:
         span = frame.state.host

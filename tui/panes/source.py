@@ -1,11 +1,16 @@
 """The user's code as the trace embeds it, with the current line and the lines that greenlets are on."""
 
+import os
 from collections import Counter
 from functools import lru_cache
+from typing import ClassVar
 
 from rich.text import Text
+from textual import events
+from textual.binding import Binding, BindingType
 
-from kprof.trace.reader import Trace
+from kprof.trace.breakpoints import Breakpoint
+from kprof.trace.reader import Location, Trace
 from kprof.tui.frame import Frame
 from kprof.tui.lines import fit, line, region_path, wrapped
 from kprof.tui.panes.pane import Pane
@@ -16,6 +21,10 @@ _ROOMY_COLUMNS = 60
 
 class SourcePane(Pane):
     TITLE = "Source"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down", "pick(1)", show=False),
+        Binding("up", "pick(-1)", show=False),
+    ]
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
@@ -24,10 +33,16 @@ class SourcePane(Pane):
         self._current = 0
         self._greenlets: Counter[int] = Counter()
         self._gutter = 0
+        self._where: Location | None = None
+        self._picked = 0  # the line that the user has moved to, for a breakpoint
 
     def draw(self, frame: Frame) -> None:
         where = frame.source
         self._lines, longest = self._file(where.file) if where else ([], 0)
+        if not self._lines:
+            self._file.cache_clear()  # a live trace may get it yet
+        if where != self._where:
+            self._where, self._picked, self._follow = where, 0, True
         self._current = where.line if where else 0
         # All greenlets of a generated kernel are on the line that launched it, which needs no marks.
         tiled = {launch.id for launch in frame.state.launches if launch.compiled_id is None}
@@ -55,10 +70,31 @@ class SourcePane(Pane):
 
     def row(self, index: int) -> Text:
         row = line(self._margin(index + 1), self._lines[index][self._shared_indent() :])
-        if index + 1 == self._current:
+        if index + 1 in (self._current, self._picked):
             row = fit(row, self.scroll_offset.x + self.room.width)
             row.stylize_before("current")
         return row
+
+    def breakpoint(self, frame: Frame) -> Breakpoint | None:
+        where = self._where
+        if where is None:
+            return None
+        number = self._picked or where.line
+        return _breakpoint_at(frame, where.file, number) or Breakpoint("line", os.path.basename(where.file), number)
+
+    def action_pick(self, direction: int) -> None:
+        top, number = self.scroll_offset.y + 1, (self._picked or self._current) + direction
+        self._pick(max(top - 1, min(number, top + self.room.height)))
+
+    def on_click(self, event: events.Click) -> None:
+        if (offset := event.get_content_offset(self)) is not None:
+            self._pick(self.scroll_offset.y + offset.y + 1)
+
+    def _pick(self, number: int) -> None:
+        if 1 <= number <= len(self._lines):
+            self._picked = number
+            self.reveal(number - 1)
+            self.refresh()
 
     def _shared_indent(self) -> int:
         """The indentation that all visible lines have, which a narrow pane cannot afford."""
@@ -70,13 +106,22 @@ class SourcePane(Pane):
 
     def _margin(self, number: int) -> Text:
         here, current = self._greenlets[number], number == self._current
+        frame, file = self.frame, self._where.file if self._where else ""
+        failed = frame is not None and frame.progress.failed_at == (file, number)
+        sign = ("✗", "bad") if failed else ("▶" if current else "▸" if number == self._picked else " ", "accent")
         return line(
             ((f"{here}× " if here else "").rjust(self._gutter), "waiting"),
             (f"{number:>{len(str(len(self._lines)))}}", "accent" if current else "faint"),
-            (" ▶ " if current else "   ", "accent"),
+            ("●" if frame and _breakpoint_at(frame, file, number) else " ", "bad"),
+            sign,
+            " ",
         )
 
     def _read_file(self, path: str) -> tuple[list[Text], int]:
         source = self.trace.file_text(path)
         rows = highlighted(source) if source else []
         return rows, max((row.cell_len for row in rows), default=0)
+
+
+def _breakpoint_at(frame: Frame, file: str, number: int) -> Breakpoint | None:
+    return next((point for point in frame.breakpoints if point.kind == "line" and point.is_at(file, number)), None)

@@ -4,6 +4,8 @@ from typing import ClassVar
 
 from textual.containers import Vertical
 
+from kprof.trace import schema
+from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.reader import Trace
 from kprof.tui.frame import Frame
 from kprof.tui.panes.pane import Pane
@@ -26,6 +28,15 @@ class View(Vertical):
     def show(self, frame: Frame) -> None:
         for pane in self.query(Pane):
             pane.show(frame)
+
+    def breakpoint(self, frame: Frame) -> Breakpoint | None:
+        """What `b` suggests: the focused pane's choice, or else the view's buffer or kernel."""
+        focused = self.screen.focused
+        if isinstance(focused, Pane) and (point := focused.breakpoint(frame)):
+            return point
+        if self.TITLE in ("Memory", "Values") and frame.selection.buffer:
+            return Breakpoint("write", self.trace.row(schema.Buffer, frame.selection.buffer).name)
+        return Breakpoint("kernel", frame.launch.name) if frame.launch else None
 
     def enter(self) -> None:
         """It has come onto the screen."""
