@@ -40,11 +40,14 @@ def pe_programs(trace: Trace, launch: schema.Launch, pe: int, time_ps: int) -> S
     earlier = [id for id, _, end_ps, _ in index if end_ps <= time_ps]
     near = [id for id, start_ps, end_ps, _ in index if start_ps <= time_ps < end_ps]
     later = [id for id, start_ps, _, _ in index if start_ps > time_ps]
-    rows: Spans = np.concatenate([np.empty(0, DTYPE), *(trace.chunk(launch, id) for id in earlier[-1:] + near + later[:1])])
+    rows: Spans = np.concatenate(
+        [np.empty(0, DTYPE), *(trace.chunk(launch, id) for id in earlier[-1:] + near + later[:1])]
+    )
     rows = rows[rows["pe"] == pe]
     rows = rows[np.argsort(rows["start_ps"], kind="stable")]
     at = int(np.searchsorted(rows["start_ps"], time_ps, "right"))
-    return rows[max(0, at - NEAREST) : at + NEAREST]
+    rows = rows[max(0, at - NEAREST) : at + NEAREST]
+    return rows
 
 
 def launch_of(trace: Trace, command: schema.Command) -> schema.Launch | None:

@@ -86,6 +86,8 @@ async def test_a_failed_script_shows_its_error_and_traceback(debug, recorded):
     async with debug(path, size=(80, 24)) as ui:
         assert "✗ failed" in ui.text("Header")
         assert "The script failed: ValueError: bad [/value]" in ui.text("Notice")
+        await ui.press("c")
+        assert "✗▶ raise ValueError" in ui.row("SourcePane", "▶")
         await ui.press("o")
         assert "8.0" in ui.text("OutputLog") and "Traceback" in ui.text("OutputLog")
 
@@ -105,7 +107,7 @@ async def test_continue_goes_to_the_program_that_was_out_of_bounds(debug, record
         await ui.press("c")
         stop = ui.cursor
         assert stop[0] == 2 and "failed" in ui.row("KernelsPane", "▶")
-        assert "4 ▶ tl.load" in ui.row("SourcePane", "▶")
+        assert "4✗▶ tl.load" in ui.row("SourcePane", "▶")
         assert "program 4 ✗ failed" in ui.row("GreenletsPane", "program 4")
         await ui.press("c")
         assert ui.cursor[1] == ui.trace.time_ps

@@ -108,13 +108,11 @@ class SourcePane(Pane):
         here, current = self._greenlets[number], number == self._current
         frame, file = self.frame, self._where.file if self._where else ""
         failed = frame is not None and frame.progress.failed_at == (file, number)
-        sign = ("✗", "bad") if failed else ("▶" if current else "▸" if number == self._picked else " ", "accent")
         return line(
             ((f"{here}× " if here else "").rjust(self._gutter), "waiting"),
             (f"{number:>{len(str(len(self._lines)))}}", "accent" if current else "faint"),
-            ("●" if frame and _breakpoint_at(frame, file, number) else " ", "bad"),
-            sign,
-            " ",
+            ("●" if frame and _breakpoint_at(frame, file, number) else "✗" if failed else " ", "bad"),
+            ("▶ " if current else "▸ " if number == self._picked else "  ", "accent"),
         )
 
     def _read_file(self, path: str) -> tuple[list[Text], int]:
