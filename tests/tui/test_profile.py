@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -62,7 +63,7 @@ async def test_totals_sort_regroup_and_lead_to_the_slowest_launch(debug, demo):
 
 async def test_a_live_run_on_the_cpu_grows_and_has_no_roofs(debug, capture):
     with capture(device="cpu") as run:
-        async with debug(run.path, size=(80, 24), script_status=lambda: None) as ui:
+        async with debug(run.path, size=(80, 24), run=SimpleNamespace(poll=lambda: None, paused=None)) as ui:
             await press(ui, "6", "down", "enter", "t", "t", "t")
             assert "No kernels yet" in ui.text("TotalsPane")
             (Tensor(np.ones(64, np.float32)) * 2).numpy()
