@@ -46,8 +46,7 @@ def pe_programs(trace: Trace, launch: schema.Launch, pe: int, time_ps: int) -> S
     rows = rows[rows["pe"] == pe]
     rows = rows[np.argsort(rows["start_ps"], kind="stable")]
     at = int(np.searchsorted(rows["start_ps"], time_ps, "right"))
-    rows = rows[max(0, at - NEAREST) : at + NEAREST]
-    return rows
+    return np.asarray(rows[max(0, at - NEAREST) : at + NEAREST])
 
 
 def launch_of(trace: Trace, command: schema.Command) -> schema.Launch | None:

@@ -28,8 +28,11 @@ class Driver:
         await self.press("enter")
 
     async def until(self, needle):
+        await self.until_true(lambda: needle in self.text())
+
+    async def until_true(self, holds):
         async with asyncio.timeout(30):
-            while needle not in self.text():
+            while not holds():
                 await self.pilot.pause(0.02)
 
     def text(self, selector=None):

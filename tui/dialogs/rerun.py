@@ -30,10 +30,9 @@ class Question(Canvas, can_focus=False):
 
     def arrange_rows(self) -> None:
         width = self.room.width
-        rows = wrapped("Stacks, locals and full values need the script's process. This would run:", width, "plain")
+        rows = [*wrapped(f"! {self._warning}", width, "waiting"), Text()] if self._warning else []
+        rows += wrapped("Stacks, locals and full values need a process. This would run:", width, "plain")
         rows += [Text(), *(row for part in self._command.splitlines() for row in wrapped(part, width, "accent"))]
-        if self._warning:
-            rows += [Text(), *wrapped(f"! {self._warning}", width, "waiting")]
         rows += [Text(), *wrapped("Whatever else the script does, such as writing files, it does again.", width)]
         buttons = [
             (f"▸{label[1:]}", "badge") if at == self.yes else (label, "block-even") for at, label in enumerate(_BUTTONS)

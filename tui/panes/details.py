@@ -62,7 +62,7 @@ class DetailsPane(PickingPane):
         for heading, entries in self._sections:
             rows.append(line((heading, "strong"), ("" if entries else "  none", "muted")))
             for entry in entries:
-                left = line("  ", LOOKS[entry.state], " ", entry.label)
+                left = line("   ", LOOKS[entry.state], " ", entry.label)
                 row = spread(left, line((_when(entry, frame), "muted")), self.room.width)
                 places.append(Offset(0, len(rows)))
                 rows.append(picked(row, self.room.width) if len(places) - 1 == self.current else row)

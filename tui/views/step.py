@@ -22,7 +22,7 @@ class StepView(View):
     TITLE = "Step"
     ABOUT = "The whole machine at the cursor: kernels, source, queues and signals, programs, and live buffers."
     KEYS: ClassVar[list[tuple[str, str, str]]] = [
-        ("↑ ↓", "pick a row and show its details", ""),
+        ("↑ ↓", "pick a row, for its details", ""),
         ("enter", "into the details; there, go", ""),
         ("esc", "close the details", ""),
     ]
