@@ -1,6 +1,5 @@
 """Breakpoints in a recording, and the Step view's picks."""
 
-
 from kprof.trace import schema
 from kprof.trace.breakpoints import parse
 from kprof.trace.state import state_at
