@@ -15,8 +15,8 @@ from kprof.tui.compile.code import CodePane
 from kprof.tui.compile.identity import IdentityPane
 from kprof.tui.compile.stages import IrPane, OpsPane, TilingPane
 from kprof.tui.frame import Frame
-from kprof.tui.panes.line_source import LineSource
 from kprof.tui.panes.pane import Pane
+from kprof.tui.panes.source import SourcePane
 from kprof.tui.selection import Say
 from kprof.tui.views.view import View
 
@@ -37,7 +37,7 @@ class CompileView(View):
         super().__init__(trace)
         self._frame: Frame | None = None
         self._identity = IdentityPane(trace, self._ready)
-        self._ops, self._ir, self._source = OpsPane(trace), IrPane(trace), LineSource(trace)
+        self._ops, self._ir, self._source = OpsPane(trace), IrPane(trace), SourcePane(trace)
         self._tiling, self._code = TilingPane(trace), CodePane(trace, self._ready)
         self._last = Vertical(self._tiling, self._code, id="device")
         self._stages: dict[Pane, str] = {}

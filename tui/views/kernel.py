@@ -15,8 +15,8 @@ from kprof.tui.kernel.grid import GridPane
 from kprof.tui.kernel.inspector import Inspector
 from kprof.tui.kernel.scratchpad import ScratchpadPane
 from kprof.tui.kernel.stack import StackPane
-from kprof.tui.panes.line_source import LineSource
 from kprof.tui.panes.pe_map import LOOKS
+from kprof.tui.panes.source import SourcePane
 from kprof.tui.selection import Go, Say
 from kprof.tui.views.view import View
 
@@ -49,7 +49,7 @@ class KernelView(View):
         shared = self.trace, self._inspector
         with Horizontal():
             yield Vertical(GridPane(*shared), CommandsPane(*shared), id="left")
-            yield Vertical(LineSource(self.trace), ScratchpadPane(*shared), StackPane(*shared), id="right")
+            yield Vertical(SourcePane(self.trace), ScratchpadPane(*shared), StackPane(*shared), id="right")
 
     def show(self, frame: Frame) -> None:
         if self._frame and self._frame.cursor != frame.cursor:
@@ -59,6 +59,8 @@ class KernelView(View):
             self._inspector.update(frame)
         except TraceError as error:
             self.post_message(Say(f"✗ {error}", "bad"))
+        if self._inspector.target not in (None, frame.selection.program):  # so that the prompt evaluates there too
+            self.post_message(Go(program=self._inspector.target, depth=0))
         self.set_class(frame.run is not None, "-paused")
         super().show(replace(frame, source=self._inspector.source))
 

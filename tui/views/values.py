@@ -10,6 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Container, Horizontal
 
 from kprof.trace.arrays import Array, next_not_finite
+from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.errors import TraceError
 from kprof.trace.reader import Trace
 from kprof.tui.background import Background
@@ -82,6 +83,10 @@ class ValuesView(View):
 
     def enter(self) -> None:
         self._pictures[self._picture].focus()
+
+    def breakpoint(self, frame: Frame) -> Breakpoint | None:
+        subject = self._viewer.subject
+        return Breakpoint("write", subject.name) if subject and subject.buffer else super().breakpoint(frame)
 
     def on_changed(self) -> None:
         if self._frame and self.display:
