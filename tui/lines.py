@@ -17,7 +17,7 @@ INKS = (
     *("read", "written", "both", "block-read", "block-written", "block-both", "block-even", "block-odd"),
     *(f"{use}-{hue}" for use in ("tint", "bar") for hue in ("compute", "memory", "link", "launch")),
     *(f"{use}-{hue}" for use in ("tint", "bar") for hue in ("good", "keyword", "bad")),
-    *("chosen", "cursor"),
+    *("chosen", "cursor", "seam"),
     *("keyword", "string", "number", "comment", "function"),
 )
 

@@ -20,7 +20,7 @@ async def press(ui, *keys):
 
 
 def names(ui):
-    return [row.strip("│›▶ ").split()[0] for row in ui.text("TotalsPane").splitlines()[3:-1]]
+    return [word for row in ui.text("TotalsPane").splitlines()[3:-1] for word in row.strip("│›▶ ").split()[:1]]
 
 
 async def test_totals_sort_regroup_and_lead_to_the_slowest_launch(debug, demo):
@@ -68,6 +68,7 @@ async def test_a_live_run_on_the_cpu_grows_and_has_no_roofs(debug, capture):
             assert "No kernels yet" in ui.text("TotalsPane")
             (Tensor(np.ones(64, np.float32)) * 2).numpy()
             await ui.until("measured: no roofs")
+            await press(ui)
             assert names(ui) == ["mul"] and "no engines" in ui.text("EnginesPane")
 
 

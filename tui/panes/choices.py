@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from rich.text import Text
 from textual import events
+from textual.actions import SkipAction
 from textual.binding import Binding, BindingType
 
 from kprof.tui.lines import fit
@@ -31,6 +32,7 @@ class ChoicesPane(Pane):
 
     def action_open(self) -> None:
         """Enter, or a double click."""
+        raise SkipAction  # the key is left to the view
 
     def action_move(self, rows: int) -> None:
         if self.count:
@@ -44,13 +46,13 @@ class ChoicesPane(Pane):
     def action_edge(self, direction: int) -> None:
         self.action_move(direction * self.count)
 
-    def on_click(self, event: events.Click) -> None:
+    async def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
         if offset is None or offset.y < len(self.head):
             return
         if (index := self.scroll_offset.y + offset.y - len(self.head)) < self.count:
             if event.chain > 1 and index == self.chosen:
-                self.action_open()
+                await self.run_action("open")
             else:
                 self.action_move(index - self.chosen)
 

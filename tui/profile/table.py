@@ -132,7 +132,7 @@ class TotalsPane(ChoicesPane):
         self._rearrange()
         self.reveal(self.chosen)
 
-    def on_click(self, event: events.Click) -> None:
+    async def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
         if offset and offset.y == 0 and self.count:
             edge = 0
