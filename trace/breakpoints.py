@@ -95,7 +95,7 @@ class _Search:
             ids = [id for id, path in lines if point.is_at(path, point.number)]
             listed = ", ".join(map(str, ids))
             fused = f"ops_id IN (SELECT list_id FROM tensor_ops WHERE source_id IN ({listed}))"
-            queued = f"SELECT id FROM commands WHERE kind != 'launch' AND source_id IN ({listed})"
+            queued = f"SELECT id FROM commands WHERE kind != 'launch' AND NOT derived AND source_id IN ({listed})"
             found = self._kernels(reason, f"(source_id IN ({listed}) OR {fused})")
             return [*found, *self._copies(reason, queued), *self._programs(reason, ids)] if ids else []
         commands = "SELECT command_id FROM samples WHERE first_nan"

@@ -100,6 +100,13 @@ class Trace:
         return list(map(str, self._meta.get("notes", ())))
 
     @property
+    def command(self) -> list[str] | None:
+        """How `kprof run` was called: its folder, the script, the device, and the script's arguments."""
+        words = self._meta.get("command")
+        sound = isinstance(words, list) and len(words) >= 3 and all(isinstance(w, str) and "\0" not in w for w in words)
+        return words if sound else None
+
+    @property
     def topology(self) -> tuple[int, int, int]:
         """Chips, cubes in a chip, and PEs in a cube. PEs are numbered through the whole machine."""
         chips, cubes, pes = self._meta.get("topology", (1, 1, 1))

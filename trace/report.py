@@ -112,9 +112,14 @@ def _memory(trace: Trace) -> Table:
 
 
 def _arenas(trace: Trace) -> Table:
-    arenas = sorted(figures.planned_arenas(trace), key=lambda arena: -arena.size_bytes)
+    # A spread arena is alike in every cube.
+    firsts = (arena for arena in figures.planned_arenas(trace) if arena.name.partition("@")[2] in ("", "hbm0"))
+    arenas = sorted(firsts, key=lambda arena: -arena.size_bytes)
     rows = [
-        (*(text.size(size or 0) for size in (a.size_bytes, a.lower_bound_bytes, a.no_reuse_bytes)), a.name)
+        (
+            *(text.size(size or 0) for size in (a.size_bytes, a.lower_bound_bytes, a.no_reuse_bytes)),
+            a.name.replace("@hbm0", ", in each cube"),
+        )
         for a in arenas[:_LISTED_ARENAS]
     ]
     note = f"The largest {len(rows)} of {len(arenas):,}." if len(arenas) > len(rows) else ""

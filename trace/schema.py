@@ -88,6 +88,7 @@ class Command(NamedTuple):
     source_id: int | None
     schedule_id: int | None = None
     result: str = ""  # what a host function returned
+    derived: int = 0  # a wait that kprof put there
 
 
 class Schedule(NamedTuple):

@@ -79,10 +79,13 @@ def state_json(trace: Trace, state: State) -> Json:
     }
 
 
-def state_text(trace: Trace, state: State) -> str:
+def state_text(trace: Trace, state: State, standing: bool = False) -> str:
     """What a person wants to see: of the programs those on a PE, and of many buffers the ones that matter."""
     when = f"{text.duration(state.time_ps, 6)} of {text.duration(trace.time_ps)} ({trace.clock})"
-    lines = [f"{os.path.basename(trace.target)} on {trace.device} at {when}{'' if trace.complete else ', incomplete'}"]
+    when += "" if trace.complete else ", incomplete"
+    if standing:  # the run has come no further
+        when = f"{text.duration(state.time_ps, 6)} ({trace.clock})"
+    lines = [f"{os.path.basename(trace.target)} on {trace.device} at {when}"]
     for launch in state.launches:
         facts = (f"{launch.id}/{trace.kernel_count} {launch.name}", launch.region, trace.location(launch.source_id))
         lines.append(f"  kernel   {'  '.join(str(fact) for fact in facts if fact)}")

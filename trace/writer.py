@@ -7,7 +7,7 @@ import os
 import sqlite3
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,9 @@ class Recorder:
             self.put(schema.Source(known, self._files[path], line))
         return known
 
+    def embeds(self, path: str) -> bool:
+        return path in self._files
+
     def line(self, source_id: int) -> tuple[str, int] | None:
         return self._lines[source_id]
 
@@ -106,7 +109,8 @@ class Writer(Recorder):
         self.path = path = path.resolve()
         self.on_commit: Callable[[], None] = lambda: None
         self._dirty: dict[tuple[type, object], tuple[Any, ...]] = {}
-        self._lock = threading.Lock()
+        self._withdrawn: list[tuple[type, object]] = []
+        self._lock, self._committing = threading.Lock(), threading.Lock()
         self._committed_ps = -1
         self._closing = threading.Event()
         self.describe(status="running", **facts)
@@ -121,6 +125,19 @@ class Writer(Recorder):
     def put(self, row: tuple[Any, ...]) -> None:
         with self._lock:
             self._dirty[type(row), row[0]] = row
+
+    @contextlib.contextmanager
+    def provisionally(self, rows: Sequence[tuple[Any, ...]]) -> Iterator[None]:
+        """Commit everything now, with rows that are only there during the block."""
+        try:
+            for row in rows:
+                self.put(row)
+            with contextlib.suppress(sqlite3.Error):
+                self._commit(self._db)
+            yield
+        finally:
+            with self._lock:
+                self._withdrawn += [(type(row), row[0]) for row in rows]
 
     def close(self, status: str, error: str = "") -> None:
         """Write what is left, with how the run ended: `complete`, `failed` or `interrupted`."""
@@ -155,20 +172,21 @@ class Writer(Recorder):
             self.on_commit()
 
     def _commit(self, db: sqlite3.Connection) -> None:
-        if self.time_ps != self._committed_ps:
-            self._committed_ps = self.time_ps
-            self.describe(time_ps=self._committed_ps)
-        with self._lock:
-            batch, self._dirty = self._dirty, {}
-        try:
-            try:
-                _insert(db, batch.values())
-            except UnicodeEncodeError:
-                _insert(db, map(_without_surrogates, batch.values()))
-        except sqlite3.Error:
+        with self._committing:
+            if self.time_ps != self._committed_ps:
+                self._committed_ps = self.time_ps
+                self.describe(time_ps=self._committed_ps)
             with self._lock:
-                self._dirty = batch | self._dirty
-            raise
+                batch, withdrawn, self._dirty, self._withdrawn = self._dirty, self._withdrawn, {}, []
+            try:
+                try:
+                    _write(db, batch.values(), withdrawn)
+                except UnicodeEncodeError:
+                    _write(db, map(_without_surrogates, batch.values()), withdrawn)
+            except (sqlite3.Error, KeyboardInterrupt):
+                with self._lock:
+                    self._dirty, self._withdrawn = batch | self._dirty, withdrawn + self._withdrawn
+                raise
 
 
 def _check_replaceable(path: Path) -> None:
@@ -186,7 +204,7 @@ def _connect(path: Path) -> sqlite3.Connection:
     return db
 
 
-def _insert(db: sqlite3.Connection, rows: Iterable[tuple[Any, ...]]) -> None:
+def _write(db: sqlite3.Connection, rows: Iterable[tuple[Any, ...]], withdrawn: list[tuple[type, object]]) -> None:
     tables: dict[type, list[tuple[Any, ...]]] = defaultdict(list)
     for row in rows:
         tables[type(row)].append(row)
@@ -201,6 +219,8 @@ def _insert(db: sqlite3.Connection, rows: Iterable[tuple[Any, ...]]) -> None:
                 marks = ",".join([f"({','.join('?' * width)})"] * len(part))
                 values = [value for row in part for value in row]
                 db.execute(f"INSERT OR REPLACE INTO {schema.TABLES[kind]} VALUES {marks}", values)
+        for kind, id in withdrawn:
+            db.execute(f"DELETE FROM {schema.TABLES[kind]} WHERE id = ?", (id,))
 
 
 def _without_surrogates(row: tuple[Any, ...]) -> tuple[Any, ...]:

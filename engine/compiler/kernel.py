@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kprof.engine.compiler.geometry import Geometry
 from kprof.engine.compiler.partition import partition
 from kprof.engine.compiler.tile_program import TileProgram
 from kprof.engine.compiler.tiling import Tiling, choose_tiling
 from kprof.engine.compiler.transfers import Transfers
 from kprof.engine.core import symbolic
+from kprof.engine.core.dtypes import Array
 from kprof.engine.core.symbolic import Evaluate, Sym
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.commands import ValueMode, Work
@@ -89,6 +92,7 @@ class GeneratedKernel:
         indirect = [x for op in program.ops for x in (op.shift, op.guard) if x is not None]
         return Work(
             job=job,
+            written=lambda operand: self._written(buffers, operand),
             begin=begin,
             ended=ended,
             compiled_id=self.code.id,
@@ -97,6 +101,25 @@ class GeneratedKernel:
             size_bytes=self.geometry.size_bytes({at: operand.size_bytes for at, operand in buffers.items()}),
             estimated=not measured and any(program.from_memory[position] for position in indirect),
         )
+
+    def _written(self, buffers: dict[int, Operand], operand: Operand) -> Array | None:
+        """What a lone affine store covers, where that is a part of its buffer, such as one row of a cache."""
+        program, geometry = self.program, self.geometry
+        stores = [
+            at for at, op in enumerate(program.ops) if op.kind == "store" and buffers[op.param].buffer is operand.buffer
+        ]
+        if (
+            len(stores) != 1
+            or geometry.fills(program.ops[stores[0]].param, operand.size_bytes)
+            or program.loops[stores[0]]
+        ):
+            return None
+        op = program.ops[stores[0]]
+        if op.shift is not None or op.guard is not None or 0 in geometry.extents:
+            return None
+        dims = [(geometry.extents[axis], stride * op.dtype.itemsize) for axis, stride in geometry.strides[stores[0]]]
+        offset = geometry.offsets[stores[0]] * op.dtype.itemsize
+        return np.ndarray([n for n, _ in dims], op.dtype.dtype, operand.data, offset, [step for _, step in dims])
 
     def _job(self, buffers: dict[int, Operand], args: list[Any], by_tile: bool) -> tuple[Job, str]:
         """Its programs for the PEs, and their tiles in words."""
@@ -174,5 +197,7 @@ class Compiler:
             built = NativeKernel(program, stamp)
             source, begin = built.source, lambda args: partial(built, args)
         id = self._recorder.next_id(schema.Compiled)
-        self._recorder.put(schema.Compiled(id, stamp, program.name, format_program(program), source))
+        self._recorder.put(
+            schema.Compiled(id, stamp, program.name, format_program(program), source, *program.fingerprints)
+        )
         return Code(id, stamp, begin)

@@ -11,6 +11,7 @@ from kprof.engine.compiler.lowering import Step, is_renaming
 from kprof.engine.compiler.tiling import Tiling
 from kprof.engine.core.ops import ELEMENTWISE, REDUCTIONS
 from kprof.engine.ir.evaluator import Box, Evaluator, Values
+from kprof.engine.ir.program import Program
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Slot
 
@@ -38,6 +39,10 @@ class TileProgram:
         self._kept = set().union(*self._conditions.values())
         counted = [loop for loop in program.ends if not program.from_memory[loop]]
         self._computed = set(range(len(program.ops)) if values else program.cone(*self._kept, *counted))
+
+    @property
+    def program(self) -> Program:
+        return self._program
 
     def __call__(self, port: Port, number: int, part: Box) -> None:
         """Run one of the programs that cover `part`, which is all of the axes or one cube's share of them."""

@@ -72,6 +72,7 @@ class Buffer:
         self.original: Array | None = None  # the bytes uploaded without values, until something writes it
         # For each queue, the timeline value of its last use; by whether the queue is explicit and the use a write.
         self.uses: dict[tuple[bool, bool], dict[Signal, int]] = {}
+        self.has_nan = False  # as far as its samples have shown
         self.queued = 0
         self.dropped_ps: int | None = None
         self.rows: list[schema.Buffer] = []
@@ -105,6 +106,12 @@ class Operand(NamedTuple):
     def data(self) -> Array:
         start = self.address - self.mapping.address
         return self.mapping.data[start : start + self.size_bytes]
+
+    @property
+    def array(self) -> Array:
+        """Its elements, in the buffer's shape if it is all of it."""
+        spec = self.buffer.spec
+        return self.data.view(spec.dtype.dtype).reshape(spec.shape if self.size_bytes == spec.size_bytes else -1)
 
     def note_use(self, timeline: Signal, value: int, explicit: bool) -> None:
         self.buffer.uses.setdefault((explicit, self.writes), {})[timeline] = value

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from kprof.engine.core.dtypes import Array
-from kprof.engine.core.site import Site
+from kprof.engine.core.site import Line, Site
 from kprof.engine.core.symbolic import Evaluate, Size
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.signal import Signal
@@ -39,6 +39,9 @@ class Work:
     flops: int | None = None  # None: what its commands add up to
     size_bytes: int | None = None
     estimated: bool = False
+    #: The part of an output that it writes, if that is known and is not all of it.
+    written: Callable[[Operand], Array | None] = lambda _: None
+    calls_breakpoint: bool = False
 
 
 class Kernel(Protocol):
@@ -61,10 +64,18 @@ class Command:
     slots: tuple[Slot, ...] = ()
 
 
+class TensorOp(NamedTuple):
+    name: str
+    op: str
+    type: str
+    line: Line | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Launch(Command):
     kernel: Kernel
     setup: bool = False  # it only gives a new buffer its first contents
+    ops: tuple[TensorOp, ...] = ()  # what was fused into it
 
 
 class HostMemory:
@@ -87,6 +98,7 @@ class Copy(Command):
 class Wait(Command):
     signal: Signal
     value: int
+    derived: bool = False  # kprof put it there
 
 
 @dataclass(frozen=True, kw_only=True)

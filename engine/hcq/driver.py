@@ -5,6 +5,7 @@ starts no earlier, so the result is that of a device that had run all along.
 """
 
 import json
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 
@@ -51,7 +52,10 @@ class Driver:
         }
 
     def signal(self, name: str, value: int = 0) -> Signal:
-        return Signal(self.recorder, self._unique("signal", name), value, self.now_ps)
+        return Signal(self.recorder, self._unique("signal", name), value, self.now_ps, self._changed)
+
+    def _changed(self, signal: Signal, old: int) -> None:
+        self.executor.watcher.changed(signal, old)
 
     def queue(self, spec: QueueSpec, timeline: str = "") -> HardwareQueue:
         spec = QueueSpec(self._unique("queue", spec.name), spec.kind, spec.explicit)
@@ -168,7 +172,7 @@ class Driver:
 
     def _drive(self, done: Callable[[], bool]) -> None:
         """Step the simulation until `done`, which is asked after each command, or until a device error."""
-        executor, step = self.executor, self.machine.env.step
+        executor, step, watcher = self.executor, self.machine.env.step, self.executor.watcher
         if self.machine.executions and self._thread != threading.get_ident():
             raise KprofError("a kernel is in flight for another thread; call kprof.synchronize() there first")
         self._thread = threading.get_ident()
@@ -178,7 +182,11 @@ class Driver:
             while not (done() or executor.errors) or (self.machine.executions and self.threaded):
                 self._awake = False
                 while not self._awake:
+                    if watcher.armed and self.machine.env.peek() < math.inf:
+                        watcher.between_events(host_wakes=False)
                     step()
+            if watcher.armed:
+                watcher.between_events(host_wakes=True)
         except EmptySchedule:
             if not done():
                 raise Stalled from None
@@ -223,5 +231,5 @@ def _with_waits(queue: HardwareQueue, stream: tuple[Bound, ...], user_ordered: b
         for timeline, value in sorted(marks, key=lambda mark: -mark[1]):
             if timeline is not queue.timeline and value > queue.waited.get(timeline, 0):
                 queue.waited[timeline] = value
-                yield Bound(commands.Wait(site=bound.command.site, signal=timeline, value=value))
+                yield Bound(commands.Wait(site=bound.command.site, signal=timeline, value=value, derived=True))
         yield bound

@@ -14,6 +14,8 @@ from kprof.engine.core.site import Line, Region, Site, describe
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.allocator import Allocator
 from kprof.engine.hcq.buffers import NO_VALUES, Operand, always_computed
+from kprof.engine.hcq.sampler import Sampler
+from kprof.engine.hcq.watcher import Watcher
 from kprof.engine.sim import mmu
 from kprof.engine.sim.machine import Machine, Outcome
 from kprof.engine.sim.memory import HOST
@@ -32,6 +34,9 @@ class Executor:
         self.queued = 0  # commands that any queue has yet to finish
         self.errors: list[BaseException] = []
         self.ended: Callable[[], None] = lambda: None  # called after each command of any queue
+        self.watcher = Watcher()
+        self._sampler = Sampler(self.recorder)
+        self._op_lists: dict[tuple[commands.TensorOp, ...], int] = {(): 0}
         self._engines = {direction: simpy.Resource(self.env) for direction in ("upload", "download", "device")}
         self._told: set[Line | None] = set()  # the lines of downloads that were said to have no values
         self._regions: WeakKeyDictionary[Region, int] = WeakKeyDictionary()
@@ -78,8 +83,10 @@ class Executor:
             tiling=work.tiling,
             setup=command.setup,
             estimated=work.estimated,
+            ops_id=self._ops_id(command.ops),
         )
         self.recorder.put(row)
+        self.watcher.launching(command, work, operands, row)
         outcome, bound = yield from self._run(work, row)
         totals, error = outcome.totals, outcome.error
         self.recorder.put(
@@ -98,11 +105,15 @@ class Executor:
             )
         )
         # A tile kernel is ordered as if it read and wrote every argument. The trace can say what it really did.
+        used = list(operands)
         if work.compiled_id is None and error is None and all(arg >= 0 for arg, _ in totals.accesses):
             for access in accesses:
                 reads, writes = ((access.position, write) in totals.accesses for write in (False, True))
                 self.recorder.put(access._replace(reads=reads, writes=writes))
+                used[access.position] = used[access.position]._replace(reads=reads, writes=writes)
         work.ended(totals.accesses, error is not None)
+        if self._sampler.record(queued.id, used, self.now_ps, work.written):
+            yield from self._made_nan(queued, row.id)
         if error is not None:
             error.add_note(f"kernel {row.id} ({row.name}) was launched at {describe(command.site.line)}")
             if isinstance(error, Fault):
@@ -134,8 +145,12 @@ class Executor:
             lambda: self._begin_copy(target, source, command.host, command.site), flows, row
         )
         self.recorder.put(row._replace(end_ps=self.now_ps, link_bytes=link_bytes))
+        if self._sampler.record(queued.id, operands, self.now_ps):
+            yield from self._made_nan(queued, None)
 
-    def call(self, command: commands.HostCall, operands: tuple[Operand, ...]) -> Generator[simpy.Event, Any, str]:
+    def call(
+        self, command: commands.HostCall, operands: tuple[Operand, ...], queued: schema.Command
+    ) -> Generator[simpy.Event, Any, str]:
         """Returns what the function gave, as text."""
         result = ""
 
@@ -154,7 +169,13 @@ class Executor:
                 self.errors.append(error)
 
         yield from self._on_host(run)
+        if self._sampler.record(queued.id, operands, self.now_ps):
+            yield from self._made_nan(queued, None)
         return result or ""
+
+    def _made_nan(self, queued: schema.Command, launch_id: int | None) -> Process:
+        if self.watcher.made_nan(queued, launch_id):
+            yield self.machine.env.at_once()
 
     # What takes time
 
@@ -163,7 +184,7 @@ class Executor:
         finish, error = attempt(work.begin)
         launch_ps = self.machine.device.queue.launch
         yield self.env.timeout(launch_ps)
-        detail_id, done = self.machine.launch(work.job, row.start_ps)
+        detail_id, done = self.machine.launch(dataclasses.replace(work.job, number=row.id), row.start_ps)
         self.recorder.put(row._replace(detail_id=detail_id))
         outcome: Outcome = yield done
         if finish is not None:
@@ -219,6 +240,14 @@ class Executor:
                     host.array = None
 
         return finish
+
+    def _ops_id(self, ops: tuple[commands.TensorOp, ...]) -> int:
+        if ops not in self._op_lists:
+            list_id = self._op_lists[ops] = len(self._op_lists)
+            for name, op, kind, line in ops:
+                id, source_id = self.recorder.next_id(schema.TensorOp), self.source_id(Site(line))
+                self.recorder.put(schema.TensorOp(id, list_id, name, op, kind, source_id))
+        return self._op_lists[ops]
 
     def _region_id(self, region: Region | None) -> int | None:
         if region is None:

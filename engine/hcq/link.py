@@ -76,7 +76,9 @@ def link(
         awaited, count = compiled.awaited.get(queue, ()), 0
         for command in compiled.streams[queue]:
             if isinstance(command, After):
-                yield Bound(Wait(site=command.site, signal=slots.signals[command.queue], value=command.count))
+                yield Bound(
+                    Wait(site=command.site, signal=slots.signals[command.queue], value=command.count, derived=True)
+                )
                 continue
             operands = tuple(
                 buffers[buffer].operand(value(offset), value(size_bytes), reads, writes)

@@ -61,6 +61,7 @@ class HardwareQueue:
             released_by=None,
             source_id=self._executor.source_id(command.site),
             schedule_id=schedule_id,
+            derived=isinstance(command, commands.Wait) and command.derived,
         )
         self._recorder.put(row)
         accesses = tuple(
@@ -122,6 +123,8 @@ class HardwareQueue:
         for operand in operands:
             executor.allocator.begin(operand.buffer, executor.now_ps)
 
+        if not isinstance(command, commands.Launch):
+            executor.watcher.starting(command, operands)
         released_by = None
         match command:
             case commands.Launch():
@@ -129,7 +132,7 @@ class HardwareQueue:
             case commands.Copy():
                 yield from executor.copy(command, operands, row)
             case commands.HostCall():
-                row = row._replace(result=(yield from executor.call(command, operands)))
+                row = row._replace(result=(yield from executor.call(command, operands, row)))
             case commands.Wait(signal=signal, value=value):
                 if signal.value < value:
                     passed = env.event()

@@ -16,7 +16,10 @@ class Signal:
     has been announced, which it holds once all that was submitted is done.
     """
 
-    def __init__(self, recorder: Recorder, name: str, value: int, now_ps: int) -> None:
+    def __init__(
+        self, recorder: Recorder, name: str, value: int, now_ps: int, changed: "Callable[[Signal, int], None]"
+    ) -> None:
+        self._changed = changed  # called with its old value
         self.id = recorder.next_id(schema.Signal)
         self.name, self.time_ps = name, now_ps
         self._words = array("q", (value, value))
@@ -30,7 +33,8 @@ class Signal:
         return self._words[0]
 
     def set(self, value: int, now_ps: int, command_id: int | None) -> None:
-        self._words[0], self.time_ps = value, now_ps
+        old, self._words[0], self.time_ps = self.value, value, now_ps
+        self._changed(self, old)
         change = schema.SignalChange(self._recorder.next_id(schema.SignalChange), self.id, value, now_ps, command_id)
         self._recorder.put(change)
         released = [release for wanted, release in self._waiters if wanted <= value]

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -85,6 +85,10 @@ class Runtime:
                 self.driver.stopped = "it was interrupted"
                 raise
             self._free_dropped()
+
+    def alone(self) -> contextlib.AbstractContextManager[object]:
+        """Keep other threads off the device."""
+        return _lock
 
     # Submitting
 
@@ -330,7 +334,7 @@ class Runtime:
 
     # Ending
 
-    def close(self) -> None:
+    def close(self, then: Callable[[], None] | None = None) -> None:
         """Stop. What was submitted runs first, so that the trace of a script that ended early has it."""
         with _lock:
             try:
@@ -341,6 +345,8 @@ class Runtime:
                         break
                     except Exception:
                         continue  # the script has failed already, and faults are in the trace
+                if then:
+                    then()
             finally:
                 self.driver.stopped = self.stopped or "its run has ended"
                 self.recorder.time_ps = max(self.recorder.time_ps, self.driver.now_ps)

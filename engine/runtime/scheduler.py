@@ -9,7 +9,7 @@ from kprof.engine.compiler.kernel import Compiler
 from kprof.engine.core import symbolic
 from kprof.engine.graph.node import Node, alive
 from kprof.engine.hcq.buffers import BufferSpec
-from kprof.engine.hcq.commands import Copy, HostMemory, Launch, Slot
+from kprof.engine.hcq.commands import Copy, HostMemory, Launch, Slot, TensorOp
 from kprof.engine.hcq.schedule import Schedule, Step
 
 
@@ -70,9 +70,16 @@ def schedule(pending: list[Node], roots: list[Node], compiler: Compiler) -> Sche
         )
         computes = any(op.kind in ("map", "reduce") for op in program.ops)
         kernel, setup = compiler.kernel(program, fused.args), not (loaded or group.root.base or computes)
-        steps.append(Step("compute", Launch(site=fused.site, slots=given, kernel=kernel, setup=setup)))
+        ops = tuple(map(_tensor_op, reversed(group.members)))
+        steps.append(Step("compute", Launch(site=fused.site, slots=given, kernel=kernel, setup=setup, ops=ops)))
     computed = {node: slot(homes.get(node, node), "", False, False).buffer for node in pending if node in in_memory}
     return Scheduled(Schedule(tuple(specs), tuple(steps)), tuple(slots), computed)
+
+
+def _tensor_op(node: Node) -> TensorOp:
+    op = node.data if node.kind in ("map", "reduce") else node.kind
+    shape = node.data[0].shape if node.kind == "write" else node.shape
+    return TensorOp(node.label or op, op, f"{node.dtype}{list(shape)}", node.site.line)
 
 
 def _survivors(pending: list[Node], in_memory: set[Node], roots: list[Node]) -> set[Node]:

@@ -28,6 +28,13 @@ class Clock(simpy.Environment):
         turn.callbacks = [enter]
         heappush(self._queue, (time_ps, turn.priority, 0, turn))
 
+    def at_once(self) -> simpy.Event:
+        """An event that comes before all others, so that waiting for it changes no order."""
+        event = self.event()
+        event._ok, event._value = True, None
+        self.schedule(event, simpy.events.URGENT)
+        return event
+
     def resume(self, turn: Turn, time_ps: int) -> None:
         """Schedule a greenlet that has suspended itself."""
         turn.callbacks = [turn.greenlet.switch]  # type: ignore[union-attr]

@@ -32,29 +32,38 @@ class Totals:
 
 
 class Detail:
-    """Greenlets append rows packed with `RAW_ROW` to `spans` and `programs`, and flush them when full."""
+    """Greenlets append rows packed with `RAW_ROW` to its streams, and flush them when full."""
 
     def __init__(self, recorder: Recorder, start_ps: int, dispatch_ps: int) -> None:
         self._recorder, self._start_ps, self._dispatch_ps = recorder, start_ps, dispatch_ps
         self.id = recorder.next_id(Detail)
         self.spans = bytearray()
         self.programs = bytearray()
+        self.tiles = bytearray()
+        self.streams = {"spans": self.spans, "programs": self.programs, "tiles": self.tiles}
+        self._lines: dict[int, schema.DetailLine] = {}
         self.link_bytes = 0
         self._accesses: set[tuple[int, bool]] = set()
         self._sums: Counter[str] = Counter()
         self._busy: dict[str, Counter[int]] = {engine: Counter() for engine in ("cpu", "gemm", "vector", "dma")}
 
     def flush(self, everything: bool = False) -> None:
-        for stream, packed in (("spans", self.spans), ("programs", self.programs)):
+        for stream, packed in self.streams.items():
             if len(packed) >= (1 if everything else FULL_BYTES):
-                columns = self._columns(bytes(packed))
+                columns = self.columns(bytes(packed))
                 packed.clear()  # in place: the greenlets hold it
                 if stream == "spans":
                     self._add_up(dict(zip(spans.COLUMNS, columns, strict=True)))
                 chunk_id = self._recorder.next_id(schema.Chunk)
                 self._recorder.put(schema.Chunk(chunk_id, self.id, stream, *spans.encode(columns.T)))
 
-    def _columns(self, packed: bytes) -> Array:
+    def occupied_at(self, time_ps: int) -> set[int]:
+        """The programs that have a CPU command or a wait at an instant, among the rows that are not yet flushed."""
+        rows, at_ps = dict(zip(spans.COLUMNS, self.columns(bytes(self.spans)), strict=True)), time_ps - self._start_ps
+        own = np.isin(rows["kind"], [Kind.CPU, *spans.WAITS]) & (rows["start_ps"] <= at_ps) & (rows["end_ps"] > at_ps)
+        return set(rows["program"][own].tolist())
+
+    def columns(self, packed: bytes) -> Array:
         """The rows as the trace has them: with their CPU commands, and with times from the launch's start."""
         raw = np.frombuffer(packed, np.int64).reshape(-1, len(spans.COLUMNS) + 1).T
         dispatched = np.flatnonzero(raw[-1])
@@ -84,8 +93,19 @@ class Detail:
             bound=moving if busiest.pop("dma") > max(busiest.values()) else "compute",
         )
 
+    def _note_lines(self, rows: dict[str, Array]) -> None:
+        for source_id in np.flatnonzero(np.bincount(rows["source_id"])[1:]).tolist():
+            own = np.flatnonzero(rows["source_id"] == source_id + 1)
+            first, known = own[rows["start_ps"][own].argmin()], self._lines.get(source_id)
+            if known is None or rows["start_ps"][first] < known.start_ps:
+                id = known.id if known else self._recorder.next_id(schema.DetailLine)
+                place = (int(rows["program"][first]), int(rows["start_ps"][first]))
+                self._lines[source_id] = schema.DetailLine(id, self.id, source_id + 1, *place)
+                self._recorder.put(self._lines[source_id])
+
     def _add_up(self, rows: dict[str, Array]) -> None:
         kind, pe, start, end = rows["kind"], rows["pe"], rows["start_ps"].copy(), rows["end_ps"]
+        self._note_lines(rows)
         gemm, vector = kind == Kind.GEMM, kind == Kind.MATH
         dma = np.flatnonzero((kind == Kind.READ) | (kind == Kind.WRITE))
         self._sums["gemm"] += 2 * int((rows["m"][gemm] * rows["k"][gemm] * rows["n"][gemm]).sum())

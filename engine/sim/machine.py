@@ -29,6 +29,7 @@ class Job:
     key: Hashable | None = None
     #: If given, the PEs fall into this many equal groups, and each runs that many of the programs, in order.
     shares: tuple[int, ...] = ()
+    number: int = 0  # of its launch
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Execution:
 
     def retire(self, program: Program, kind: Kind) -> None:
         del self.resident[program.program]
+        program.pad.close(program.now_ps)
         life = (program.start_ps, program.now_ps)
         self.detail.programs += RAW_ROW.pack(
             kind, program.pe.number, program.program, *life, program.source_id, 0, -1, 0, 0, 0, 0, 0, 0
@@ -93,6 +95,25 @@ class Machine(Hardware):
         self._copies: list[Hashable] = []
         self._arrivals = 0  # launches and copies that began or ended: anything that disturbs a launch
         self._seen: dict[Hashable, Outcome] = {}
+        self._replayed_ps = 0
+
+    @property
+    def is_replaying(self) -> bool:
+        """A reused launch is under way."""
+        return self.env.now < self._replayed_ps
+
+    def step_all(self, on: bool) -> None:
+        """From now on, simulate launches afresh and have greenlets yield at every command, or stop doing so."""
+        self.reuse, self.always_yield = not on, on
+        for program in self._programs():
+            program.step(on)
+
+    def current_program(self) -> Program | None:
+        """The one whose greenlet is calling."""
+        return next((program for program in self._programs() if program.is_current), None)
+
+    def _programs(self) -> list[Program]:
+        return [program for execution in list(self.executions) for program in list(execution.resident.values())]
 
     def launch(self, job: Job, start_ps: int) -> tuple[int, simpy.Event]:
         """Start a job's programs now. Returns its detail's id, and an event whose value is its `Outcome`.
@@ -104,6 +125,7 @@ class Machine(Hardware):
         key = (job.key, tuple(self._copies))
         seen = self._seen.get(key) if alone else None
         if seen is not None and self.env.peek() > self.env.now + seen.duration_ps:
+            self._replayed_ps = int(self.env.now) + seen.duration_ps
             return seen.detail_id, self.env.timeout(seen.duration_ps, seen)
 
         self._arrivals += 1

@@ -44,7 +44,11 @@ class Program(Strand):
         """With an `issuer`, this is the scheduler that runs that program's composites."""
         super().__init__(hardware, run, pe, number, now_ps, scheduler=issuer is not None)
         self.start_ps = now_ps
-        self.pad: Scratchpad = issuer.pad if issuer else Scratchpad(hardware.device.pe.scratchpad)
+        self.pad: Scratchpad = (
+            issuer.pad
+            if issuer
+            else Scratchpad(hardware.device.pe.scratchpad, hardware.tile_types, run.detail.tiles, pe.number, number)
+        )
         self._composites: deque[tuple[Completion, int, tuple[int, int, int, int], Callable[[Port], None]]] = deque()
 
     @property
@@ -74,7 +78,7 @@ class Program(Strand):
                 raise self._overflow(size_bytes, shape, dtype)
         if len(pad.slots) > pad.sweep_at:
             pad.sweep(self.now_ps)
-        slot = Slot(size_bytes, shape, dtype, self.source_id)
+        slot = Slot(size_bytes, shape, dtype, self.source_id, self.now_ps)
         pad.slots.append(slot)
         pad.used += size_bytes
         return slot

@@ -8,8 +8,10 @@ one instant are ordered by PE, so the result does not depend on how often anyone
 
 import struct
 from collections.abc import Callable, Iterable
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Protocol
+
+import greenlet
 
 from kprof.engine.core.ops import ELEMENTWISE
 from kprof.engine.core.site import Line
@@ -20,7 +22,7 @@ from kprof.engine.sim.device import Device
 from kprof.engine.sim.fabric import Fabric, Route
 from kprof.engine.sim.memory import Mapping, Memory
 from kprof.engine.sim.mmu import Access, Messages, pieces
-from kprof.engine.sim.scratchpad import Slot
+from kprof.engine.sim.scratchpad import Slot, TileTypes
 from kprof.trace.spans import Kind
 from kprof.trace.writer import Recorder
 
@@ -51,6 +53,9 @@ class Hardware:
         self.sources: dict[int, tuple[CodeType, int]] = {}
         self.math_commands: dict[tuple[str, int, int], tuple[int, int]] = {}  # each one's duration and name
         self.always_yield = False  # yield before every command, as stepping needs; it changes no result
+        #: Called then, with the position of the argument that the command is about to write, or -1.
+        self.on_yield: Callable[[Strand, int], None] | None = None
+        self.tile_types = TileTypes(recorder)
 
 
 class Pe:
@@ -123,13 +128,27 @@ class Strand:
     def start(self, main: Callable[[], None]) -> None:
         self._clock.start(self._turn, self.now_ps, main)
 
-    def sync(self) -> None:
+    def sync(self, written: int = -1) -> None:
         """Let everything that comes before this strand's present happen."""
         if self._always_yield:
+            if self.hardware.on_yield:
+                self.hardware.on_yield(self, written)
             self._clock.resume(self._turn, self.now_ps)
             self._clock.suspend(self._turn)
         else:
             self._clock.reach(self._turn, self.now_ps)
+
+    def step(self, always: bool) -> None:
+        self._always_yield = always
+
+    @property
+    def frame(self) -> FrameType | None:
+        """Where it is suspended."""
+        return self._turn.greenlet.gr_frame if self._turn.greenlet else None
+
+    @property
+    def is_current(self) -> bool:
+        return self._turn.greenlet is greenlet.getcurrent()
 
     def block(self, kind: Kind, name_id: int = 0) -> None:
         """Wait until another strand calls `wake`. The caller has synced."""
@@ -158,6 +177,8 @@ class Strand:
     def use(self, slot: Slot) -> None:
         if slot.ready_ps > self.now_ps:
             self.wait_until(slot.ready_ps, slot.wait, slot.arg)
+            if self._always_yield:
+                self.sync()
 
     def drain(self) -> None:
         """Wait for all the commands that this strand has issued."""
@@ -165,6 +186,8 @@ class Strand:
         self.wait_until(self.pe.gemm_ps, Kind.WAIT_GEMM)
         self.wait_until(self.pe.vector_ps, Kind.WAIT_MATH)
         self.wait_until(self.last_write[0], Kind.WAIT_WRITE, self.last_write[1])
+        if self._always_yield:
+            self.sync()
 
     # Commands
 
@@ -175,7 +198,7 @@ class Strand:
             self.wait_until(slot.ready_ps, slot.wait, slot.arg)
         self.now_ps = now = self.now_ps + self._dispatch_ps
         if self._always_yield:
-            self.sync()
+            self.sync(arg if write else -1)
         else:
             self._clock.reach(self._turn, now)
         if self.run.error is not None:
@@ -275,6 +298,8 @@ class Strand:
         start = self.now_ps
         self.now_ps += self._costs.cycles_ps(count)
         self.record(_CPU, start, self.now_ps, self.hardware.recorder.name_id("cycles"))
+        if self._always_yield:
+            self.sync()
 
     def dispatch(self) -> None:
         """The CPU's part of a command that touches shared state and has no row of its own yet."""

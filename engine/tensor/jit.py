@@ -169,8 +169,8 @@ def _side_effect(runtime: Runtime, taped: Tape, before: Snapshot, after: Snapsho
         return "it replaces a tensor inside an argument; return the new one, or write into the old"
     if drawn := [name for (name, at), state in before.streams.items() if after.streams.get((name, at)) != state]:
         return f"it draws numbers from {drawn[0]}; draw them outside, and pass them in"
-    if before.iterator:
-        return f"it may advance the iterator {before.iterator}; pass its items in"
+    if before.unseen:
+        return before.unseen
     if any(storage.node.kind == "freed" for storage in before.inputs):
         return "it frees an argument"
     for attempt in range(2):

@@ -74,8 +74,11 @@ class _Call:
             for operand in written:
                 operand.mark_written(next(filter(None, reasons), ""))
 
+        calls_breakpoint = "breakpoint" in getattr(getattr(self.function, "__code__", None), "co_names", ())
         return Work(
-            job=Job(self.name, math.prod(map(self.value, self.grid)), self.body(places, values != "none")), ended=ended
+            calls_breakpoint=calls_breakpoint,
+            job=Job(self.name, math.prod(map(self.value, self.grid)), self.body(places, values != "none")),
+            ended=ended,
         )
 
     def body(self, places: Sequence[tuple[int, int, Mapping]], values: bool) -> Callable[[Port], None]:

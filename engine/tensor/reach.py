@@ -27,6 +27,7 @@ from kprof.engine.core import symbolic
 from kprof.engine.core.site import is_library
 from kprof.engine.core.symbolic import Atom, Size, Sym
 from kprof.engine.graph.storage import Storage
+from kprof.engine.host.function import HostFunction
 from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.bindings import Callee, is_installed
 
@@ -59,7 +60,7 @@ class Snapshot:
     uncertain: bool = False  # it reaches something that can change unseen, such as the time
     #: The state of each random generator. Others may draw from one between calls, but the function may not.
     streams: dict[tuple[str, int], object] = field(default_factory=dict)
-    iterator: str = ""  # the name of one that it reaches; nobody can tell whether that has moved
+    unseen: str = ""  # something that it may do, and of which nobody can tell whether it has
 
     def first_difference(self, facts: list[object]) -> str:
         pairs = zip(self.names, self.facts, facts, strict=False)
@@ -133,6 +134,9 @@ class Reach:
             return value.__code__, [*self._variables(value), *(self._attributes(item) if value.__dict__ else ())]
         if isinstance(value, Callee):
             return kind, [_Item(item.name, value.function)]
+        if isinstance(value, HostFunction):  # C has state of its own, and effects
+            found.unseen = f"it may call the host function {value.name}"
+            return kind, []
         if isinstance(value, ContextVar):
             return kind, [_Item(item.name, value.get(None))]
         if isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
@@ -141,8 +145,8 @@ class Reach:
             )
             return kind, []
         if item.is_argument and dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = (_Item(each.name, getattr(value, each.name, None), True) for each in dataclasses.fields(value))
-            return kind, [*fields, *self._attributes(item)]
+            fields = {f.name: _Item(f.name, getattr(value, f.name, None), True) for f in dataclasses.fields(value)}
+            return kind, [*fields.values(), *(each for each in self._attributes(item) if each.name not in fields)]
         if kind in _WRAPPERS:
             return kind, [_Item(item.name, getattr(value, name)) for name in _WRAPPERS[kind]]
         if is_installed(value) or kind.__module__.partition(".")[0] == "kprof" or isinstance(value, np.ufunc):
@@ -152,7 +156,7 @@ class Reach:
         # A library's object: a namespace, a cache around a function, or something whose state is hidden.
         found.uncertain = True
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
-            found.iterator = item.name
+            found.unseen = f"it may advance the iterator {item.name}; pass its items in"
         return (kind, id(value)), list(self._attributes(item))
 
     def _variables(self, function: FunctionType) -> Iterator[_Item]:

@@ -29,9 +29,14 @@ def view(path: Path) -> None:
     Trace(path).close()
     if not (sys.stdout.isatty() and sys.stdin.isatty()):
         raise BadInput("`kprof view` needs a terminal; `kprof report` and `kprof state` print text")
+    from kprof.session.rerun import Rerun
     from kprof.tui.app import run_app
 
-    run_app(path)
+    rerun = Rerun(path)
+    try:
+        run_app(path, rerun=rerun)
+    finally:
+        rerun.stop()
 
 
 @click.command()

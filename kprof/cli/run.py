@@ -24,6 +24,14 @@ _OPTIONS = [
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override one field of the device."),
     click.option("--no-values", is_flag=True, help="Timing and placement only."),
     click.option("--tile-values", is_flag=True, help="Compute generated kernels tile by tile."),
+    click.option(
+        "--break",
+        "breaks",
+        multiple=True,
+        metavar="SPEC",
+        help="Stop at a kernel's name or glob, FILE:LINE, signal:NAME>=N, write:BUFFER or nan; repeatable. "
+        "A headless run prints the state there, and goes on.",
+    ),
     click.option("--perfetto", metavar="FILE", help="Also export: .pftrace, .pftrace.gz or .json."),
     click.argument("script_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- SCRIPT_ARGS]"),
 ]
@@ -67,11 +75,10 @@ def _run(
     settings: tuple[str, ...],
     no_values: bool,
     tile_values: bool,
+    breaks: tuple[str, ...],
     perfetto: str | None,
     script_args: tuple[str, ...],
 ) -> int:
-    from kprof.session.parent import Script
-
     if no_values and tile_values:
         raise BadInput("--tile-values computes values, so it cannot go with --no-values")
     headless = headless or not (sys.stdout.isatty() and sys.stdin.isatty())
@@ -83,32 +90,51 @@ def _run(
         overrides=dict(map(_setting, settings)),
         values="none" if no_values else "tiles" if tile_values else "whole",
         progress=headless and sys.stderr.isatty(),
+        breakpoints=list(dict.fromkeys(map(_breakpoint, breaks))),
+        debugged=not headless,
     )
     _check_files(request, perfetto)
     if problem := _syntax_error(script):
         click.echo(problem, err=True, nl=False)
         return 1
-    with Script(request, detached=not headless) as running:
-        status: int | None
-        if headless:
-            status = running.wait()
-        else:
-            from kprof.tui.app import run_app
-
-            try:
-                run_app(Path(request.output), _Unpausable(running.poll))  # type: ignore[arg-type]
-            finally:
-                status = running.poll()
-                running.stop()
-                running.replay_output()
-    return _conclude(Path(request.output), status, perfetto)
+    status = _headless(request) if headless else _debugged(request)
+    return _conclude(Path(request.output), status, perfetto, request.breakpoints if headless else [])
 
 
-class _Unpausable:
-    paused = None
+def _headless(request: Request) -> int:
+    from kprof.session.parent import Script
 
-    def __init__(self, poll: Callable[[], int | None]) -> None:
-        self.poll = poll
+    with Script(request, detached=False) as running:
+        return running.wait()
+
+
+def _debugged(request: Request) -> int | None:
+    from kprof.session.live import LiveScript
+    from kprof.session.rerun import Rerun
+    from kprof.trace.breakpoints import parse
+
+    path = Path(request.output)
+    with LiveScript(request) as running:
+        from kprof.tui.app import run_app  # while the script starts
+
+        rerun = Rerun(path)
+        try:
+            run_app(path, running, rerun, list(map(parse, request.breakpoints)))
+        finally:
+            status = running.poll()
+            rerun.stop()
+            running.stop()
+            running.replay_output()
+    return status
+
+
+def _breakpoint(spec: str) -> str:
+    from kprof.trace.breakpoints import parse
+
+    try:
+        return str(parse(spec))
+    except ValueError as error:
+        raise BadInput(f"--break: {error}") from None
 
 
 def _setting(setting: str) -> tuple[str, str]:
@@ -153,15 +179,19 @@ def _syntax_error(script: str) -> str:
     return ""
 
 
-def _conclude(path: Path, status: int | None, perfetto: str | None) -> int:
+def _conclude(path: Path, status: int | None, perfetto: str | None, breakpoints: list[str]) -> int:
     """Print the summary. `status` is the script's, or `None` if the user quit while it ran."""
     from kprof.trace.reader import Trace
     from kprof.trace.summary import summary
+    from kprof.trace.text import counted, printable
 
     if status is not None and status < 0:
         click.echo(f"kprof: the script was killed by a signal: {signal.strsignal(-status)}", err=True)
     with Trace(path) as trace:
         click.echo(f"kprof: {summary(trace)}")
+        for spec in breakpoints:
+            hits = trace.scalar("SELECT count(*) FROM stops WHERE reason = ?", f"breakpoint {spec}")
+            click.echo(printable(f"  break    {spec}: {counted(hits, 'hit') if hits else _never(spec)}"))
         click.echo(f"  trace    {path}  (kprof view {shlex.quote(str(path))})")
         if perfetto is not None:
             from kprof.trace.export import export
@@ -170,3 +200,11 @@ def _conclude(path: Path, status: int | None, perfetto: str | None) -> int:
             click.echo(f"  export   {perfetto}  (open it at ui.perfetto.dev)")
         failed = status is not None and (status != 0 or not trace.complete)
         return int(failed or any(finding.severity == "error" for finding in trace.findings))
+
+
+def _never(spec: str) -> str:
+    from kprof.trace.breakpoints import parse
+
+    if parse(spec).kind == "line":
+        return "never hit: no kernel or command comes from that line; breakpoint() stops plain Python"
+    return "never hit"

@@ -2,7 +2,6 @@
 
 import _thread
 import builtins
-import contextlib
 import math
 import os
 import signal
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from kprof.engine.core.errors import DeviceError
 from kprof.session.console import Console
+from kprof.session.control import Control
 from kprof.session.recording import Recording
 from kprof.session.request import READY, Request
 from kprof.session.tracebacks import format_error
@@ -32,12 +32,15 @@ def main() -> int:
     except (DeviceError, TraceError) as error:
         control.sendall(f"{error}\n".encode(errors="replace"))
         return 2
+    run.writer.describe(command=[os.getcwd(), request.script, request.device, *request.args])
     console = Console(run.writer, request.progress)
+    debugger = Control(control, request, run, console)
+    run.ending = debugger.stops.finish
     try:
         with run.active():
             _interrupt_on_signals(run)
             control.sendall(f"{READY}\n".encode())
-            threading.Thread(target=_end_with_parent, args=(control,), name="kprof-control", daemon=True).start()
+            threading.Thread(target=_end_with_parent, args=(debugger,), name="kprof-control", daemon=True).start()
             _run_script(request)
     except SystemExit as leaving:
         if leaving.code is not None and not isinstance(leaving.code, int):
@@ -101,10 +104,8 @@ def _interrupt_soon() -> None:
     os.kill(os.getpid(), signal.SIGINT)
 
 
-def _end_with_parent(control: socket.socket) -> None:
-    with contextlib.suppress(OSError):
-        while control.recv(1024):
-            pass
+def _end_with_parent(debugger: Control) -> None:
+    debugger.listen()
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(_GRACE_SECONDS)
     os._exit(1)

@@ -24,6 +24,7 @@ class Console:
         self._room = _KEPT_CHARACTERS
         self._began = time.monotonic()
         self._shown = self._mid_line = False
+        self._stdout = sys.stdout
         sys.stdout, sys.stderr = _Tee(sys.stdout, "stdout", self), _Tee(sys.stderr, "stderr", self)
         if progress:
             writer.on_commit = self._draw
@@ -43,6 +44,14 @@ class Console:
                 self._mid_line = not chars.endswith("\n") and stream.isatty()
                 self._keep(name, chars)
             return written
+
+    def say(self, title: str, lines: str) -> None:
+        """Print something of kprof's own, which is no part of the script's output."""
+        with self._lock, contextlib.suppress(OSError):
+            self._erase()
+            whole, encoding = f"{text.printable(title)}\n{lines}\n", self._stdout.encoding
+            self._stdout.write(whole.encode(encoding, "replace").decode(encoding))
+            self._stdout.flush()
 
     def _asking(self, ask: Callable[..., str]) -> Callable[..., str]:
         """On a terminal `input` writes its prompt past the streams, where progress would erase it."""
@@ -76,7 +85,9 @@ class Console:
             if self._progress and not self._mid_line:
                 kernels = text.counted(self._writer.count(schema.Launch), "kernel")
                 elapsed = time.monotonic() - self._began
-                self._emit(f"kprof: {kernels}, {text.duration(self._writer.time_ps)} simulated, in {elapsed:.0f} s\r")
+                self._emit(
+                    f"kprof: {kernels}, {text.duration(self._writer.time_ps)} on the device, in {elapsed:.0f} s\r"
+                )
                 self._shown = True
 
     def _erase(self) -> None:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Self
 
 from kprof.session.request import READY, Request
@@ -27,30 +28,45 @@ class Script:
     def __init__(self, request: Request, detached: bool) -> None:
         self._detached = detached
         self._held = [tempfile.TemporaryFile() for _ in range(2 * detached)]  # noqa: SIM115
-        self._control, theirs = socket.socketpair()
+        self._scratch = (
+            tempfile.TemporaryDirectory(prefix="kprof-", ignore_cleanup_errors=True) if request.debugged else None
+        )
+        self.scratch = self._scratch.name if self._scratch else ""
+        request = replace(request, scratch=self.scratch)
+        self.control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _ENTRY, str(theirs.fileno()), request.encode()],
+                cwd=request.folder,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL if detached else None,
                 stdout=self._held[0] if detached else None,
                 stderr=self._held[1] if detached else None,
                 start_new_session=detached,
             )
-        with self._control.makefile(encoding="utf-8") as replies:
-            reply = replies.readline().strip()
+        self.replies = self.control.makefile(encoding="utf-8")
+        reply = self.replies.readline().strip()
         if reply != READY:
             self._process.wait()
-            self.replay_output()
-            self.__exit__()
+            if not request.until:  # a debugger has the terminal
+                self.replay_output()
+            self.close()
             raise TraceError(reply or "the script's process ended before it began its trace")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.stop()
-        self._control.close()
+        with contextlib.suppress(OSError):
+            self.control.shutdown(socket.SHUT_RDWR)  # which ends a thread that is reading
+        self.replies.close()
+        self.control.close()
+        if self._scratch:
+            self._scratch.cleanup()
         for file in self._held:
             file.close()
 

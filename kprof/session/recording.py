@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import kprof
 from kprof.engine.core.errors import DeviceError
-from kprof.engine.core.site import here, warn
 from kprof.engine.hcq.commands import ValueMode
 from kprof.engine.runtime import context
 from kprof.engine.runtime.runtime import Runtime
@@ -42,6 +42,7 @@ class Recording:
             clock="measured" if device.measured else "simulated",
             values=values,
         )
+        self.ending: Callable[[], None] = lambda: None  # called after the last event, unless the run was interrupted
         self.closing = False  # the trace is being written out
         self.runtime = Runtime(device, self.writer, values)
         if device.measured and not self.runtime.compiler.native:
@@ -49,7 +50,7 @@ class Recording:
                 "no C compiler was found (cc, or $CC), so kernels run on the NumPy oracle, and its times are measured"
             )
             self.writer.describe(notes=[note])
-            warn(note, here())
+            print(f"kprof: {note}", file=sys.stderr)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -74,7 +75,7 @@ class Recording:
             if status == "complete" and self.runtime.stopped:
                 status, error = "failed", f"the device stopped early: {self.runtime.stopped}"
             try:
-                self.runtime.close()
+                self.runtime.close(self.ending if status != "interrupted" else None)
             finally:
                 self.closing = True
                 self.writer.close(status, error)

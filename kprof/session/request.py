@@ -1,7 +1,7 @@
 """What the command line asks of the child process that runs a script."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 
@@ -13,7 +13,12 @@ class Request:
     device: str
     overrides: dict[str, str]
     values: Literal["whole", "tiles", "none"]
-    progress: bool
+    progress: bool = False
+    folder: str = "."  # its working directory
+    breakpoints: list[str] = field(default_factory=list)
+    debugged: bool = False  # a stop waits for the parent; without this it prints the state, and goes on
+    until: tuple[int, int] | None = None  # an instant and its kernel: the only place at which it stops
+    scratch: str = ""  # a private folder, for answers
 
     def encode(self) -> str:
         return json.dumps(asdict(self))

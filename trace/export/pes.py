@@ -15,7 +15,7 @@ from kprof.trace.reader import Trace
 from kprof.trace.spans import COLUMNS, ENGINES, WAITS, Kind
 
 _ROWS = ("greenlets", "cpu", "dma", "gemm", "vector", "scheduler")  # of a PE, from the top
-_ENDINGS = {Kind.DONE: "done", Kind.FAILED: "failed", Kind.CANCELLED: "cancelled"}
+_ENDINGS = {Kind.DONE: "done", Kind.FAILED: "failed", Kind.CANCELLED: "cancelled", Kind.RESIDENT: "paused"}
 _STREAM_KINDS = {"spans": [*ENGINES, *WAITS], "programs": [*_ENDINGS]}
 
 

@@ -254,6 +254,16 @@ def drawing():
     return lambda x: x * next(values)
 
 
+def calling_c():
+    @kprof.host.function
+    def count(cell):
+        cell[0] = cell[0] + 1
+        return cell[0]
+
+    linked = types.SimpleNamespace(cell=np.zeros(1, np.int64))
+    return lambda x: x * count(linked.cell)
+
+
 def hidden():
     values = queue.SimpleQueue()
     for n in range(1, 9):
@@ -297,6 +307,7 @@ def reading():
         (stepping, "it changes state"),
         (drawing, "it may advance the iterator values"),
         (hidden, "other data or other kernels on each call"),
+        (calling_c, "it changes cell|it may call the host function count"),
         (appending, "it changes filled"),
         (reading, r"it reads a tensor's values at test_jit.py:\d+"),
     ],

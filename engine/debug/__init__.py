@@ -1,0 +1,1 @@
+"""Stopping a run where the user asks, and looking at it there."""
