@@ -119,13 +119,16 @@ class Look:
 
     def _scopes(self, program: Program | None, target: Target) -> list[Scope]:
         innermost = self._script if program is None else program.frame
+        frames = user_frames(innermost)
         for frame, _ in traceback.walk_stack(innermost) if program and innermost else ():
             if program and isinstance(body := frame.f_locals.get("self"), TileProgram) and "slots" in frame.f_locals:
                 line = body.program.line(frame.f_locals.get("position", 0)) or ("", 0)
                 return [Scope(body.program.name, Location(*line), _generated(body, frame.f_locals, program), {})]
+        if program and not frames:  # it has returned, and waits for its last commands
+            return [Scope(f"{program.run.name} (returned)", Location(*(program.line or ("", 0))), {}, {})]
         return [
             Scope(f.f_code.co_name, Location(f.f_code.co_filename, f.f_lineno), dict(f.f_locals), f.f_globals)
-            for f in user_frames(innermost)
+            for f in frames
         ]
 
     def _at(self, slot: Slot) -> Location | None:

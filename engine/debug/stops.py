@@ -138,8 +138,9 @@ class Stops(Watcher):
 
     def between_events(self, host_wakes: bool) -> None:
         next_ps = self._machine.env.peek()
-        if self._asked and not self._machine.is_replaying:  # a reused launch has no greenlets to look at
-            self._halt(Stop("paused"))
+        # A reused launch has no greenlets to look at. And those that ran ahead have to be caught up with.
+        if self._asked and not self._machine.is_replaying and all(stop.reason != "paused" for stop in self._due):
+            self._due.append(Stop("paused", max((each.now_ps - 1 for each in self._machine.programs()), default=None)))
         if self._until == "event" and self._head_ps < next_ps < float("inf") and not host_wakes:
             self._until = None
             self._due.append(Stop("step", int(next_ps)))

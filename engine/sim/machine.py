@@ -105,14 +105,15 @@ class Machine(Hardware):
     def step_all(self, on: bool) -> None:
         """From now on, simulate launches afresh and have greenlets yield at every command, or stop doing so."""
         self.reuse, self.always_yield = not on, on
-        for program in self._programs():
+        for program in self.programs():
             program.step(on)
 
     def current_program(self) -> Program | None:
         """The one whose greenlet is calling."""
-        return next((program for program in self._programs() if program.is_current), None)
+        return next((program for program in self.programs() if program.is_current), None)
 
-    def _programs(self) -> list[Program]:
+    def programs(self) -> list[Program]:
+        """Those on PEs. It is safe from any thread."""
         return [program for execution in list(self.executions) for program in list(execution.resident.values())]
 
     def launch(self, job: Job, start_ps: int) -> tuple[int, simpy.Event]:

@@ -104,7 +104,9 @@ async def test_choosing_arenas_and_seeing_shards(debug, demo):
         await ui.pilot.pause()
         assert "▪ h.0.up" in ui.text("MapPane")
         inner = trace.rows(schema.Arena, "WHERE name = 'compute#1@hbm0'")[0]
-        await ui.pilot.click("MapPane", offset=spot(ui, (inner.start_ps + inner.end_ps) // 2, inner.offset + inner.size_bytes // 2))
+        await ui.pilot.click(
+            "MapPane", offset=spot(ui, (inner.start_ps + inner.end_ps) // 2, inner.offset + inner.size_bytes // 2)
+        )
         await ui.until("planned arena at hbm0")
         await press(ui, "]", "a")
         assert shown() == "compute#1@hbm0"
