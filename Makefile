@@ -28,6 +28,7 @@ bench: $(VENV)/.has-dev
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/placement.py $(PLACEMENT_PROBLEMS)
 	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/debugger.py
 
 screenshots: $(VENV)/.has-base
 	$(BIN)/python screenshots/make.py

@@ -24,6 +24,21 @@ def overlapping(
 
     `where` is a further condition in SQL. A `limit` keeps the longest rows, to within a factor of ten.
     """
+    return trace.rows(kind, f"WHERE id IN ({_ids(trace, kind, start_ps, end_ps, where, limit)}) ORDER BY id", *params)
+
+
+def unless_crowded(trace: Trace, kind: type[Row], start_ps: int, end_ps: int, most: int) -> list[Row] | None:
+    """The overlapping rows, or `None` if there are more than `most`."""
+    count = trace.scalar(f"SELECT count(*) FROM ({_ids(trace, kind, start_ps, end_ps, '', most + 1)})")
+    return overlapping(trace, kind, start_ps, end_ps) if count <= most else None
+
+
+def holding(trace: Trace, kind: type[Row], time_ps: int) -> list[Row]:
+    """The rows, by id, that had begun at `time_ps` and had not ended."""
+    return overlapping(trace, kind, time_ps, time_ps + 1)
+
+
+def _ids(trace: Trace, kind: type[Row], start_ps: int, end_ps: int, where: str, limit: int | None) -> str:
     table, start_ps, end_ps = schema.TABLES[kind], max(-1, int(start_ps)), min(_NEVER, int(end_ps))
     wanted = f"start_ps < {end_ps} AND coalesce(end_ps > {start_ps}, 1) AND ({where or 1})"
     if _is_indexed(trace, table):
@@ -34,12 +49,7 @@ def overlapping(
         )
     else:
         ids = f"SELECT id FROM {table} WHERE {wanted} ORDER BY coalesce(end_ps - start_ps, {_NEVER}) DESC"
-    return trace.rows(kind, f"WHERE id IN ({ids} LIMIT {-1 if limit is None else int(limit)}) ORDER BY id", *params)
-
-
-def holding(trace: Trace, kind: type[Row], time_ps: int) -> list[Row]:
-    """The rows, by id, that had begun at `time_ps` and had not ended."""
-    return overlapping(trace, kind, time_ps, time_ps + 1)
+    return f"{ids} LIMIT {-1 if limit is None else int(limit)}"
 
 
 def _is_indexed(trace: Trace, table: str) -> bool:

@@ -78,12 +78,13 @@ def _pages(
 ) -> Iterator[tuple[Series, tuple[Times, Times, Shares]]]:
     """A page at a time, since a run that is still going cannot commit while a query lasts."""
     count = trace.scalar(f"SELECT max(id) FROM {table}") or 0
-    sql = (
-        f"SELECT {queue} * {len(_ROLES)} + {role}, start_ps, max(start_ps, coalesce(end_ps, ?1)), "
-        f"coalesce({busy or 0}, 0) FROM {table} WHERE id BETWEEN ?2 AND ?3 AND +start_ps IS NOT NULL"
-    )
+    columns = f"{queue} * {len(_ROLES)} + {role}", "start_ps", "max(start_ps, coalesce(end_ps, ?1))", busy or 0
+    # Each column as one string: fetching rows takes the interpreter's lock for each, away from whoever draws.
+    joined = ", ".join(f"group_concat(coalesce(CAST({column} AS INTEGER), 0))" for column in columns)
+    sql = f"SELECT {joined} FROM {table} WHERE id BETWEEN ?2 AND ?3 AND +start_ps IS NOT NULL"
     for first in range(1, count + 1, _PAGE_ROWS):
-        page = np.array(trace.select(sql, trace.time_ps, first, first + _PAGE_ROWS - 1), np.int64).reshape(-1, 4)
+        (strings,) = trace.select(sql, trace.time_ps, first, first + _PAGE_ROWS - 1)
+        page = np.stack([np.fromstring(string or "", np.int64, sep=",") for string in strings], axis=1)
         page = page[np.argsort(page[:, 1], kind="stable")]
         for key in np.unique(page[:, 0]).tolist():
             _, starts, ends, busy_ps = page[page[:, 0] == key].T

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kprof.trace import schema, text
-from kprof.trace.intervals import overlapping
+from kprof.trace.intervals import unless_crowded
 from kprof.trace.reader import Trace
 from kprof.trace.state import describe_schedule
 from kprof.trace.tracks.model import Item, Lane, Track
@@ -25,16 +25,8 @@ _COMMANDS = (
 
 
 def queue(trace: Trace, track: Track, window: Window) -> Lane | None:
-    # A queue does one thing at a time, so only the last to begin before the window can reach into it.
-    found = trace.select(
-        f"{_COMMANDS} WHERE queue_id = ?1 AND c.start_ps < ?3 AND c.start_ps >= "
-        "coalesce((SELECT max(start_ps) FROM commands WHERE queue_id = ?1 AND start_ps <= ?2), 0) "
-        f"ORDER BY c.start_ps, c.id LIMIT {MOST_ROWS + 1}",
-        track.numbers.start,
-        window.start_ps,
-        window.end_ps,
-    )
-    return _lane(trace, window, found, _command)
+    found = _in_sequence(trace, _COMMANDS, "commands", f"queue_id = {track.numbers.start}", window)
+    return None if found is None else _lane(trace, window, found, _command)
 
 
 def command(trace: Trace, id: int) -> Item | None:
@@ -42,14 +34,9 @@ def command(trace: Trace, id: int) -> Item | None:
 
 
 def host(trace: Trace, _: Track, window: Window) -> Lane | None:
-    found = trace.select(
-        "SELECT start_ps, end_ps, kind, id, name, source_id FROM host_spans WHERE start_ps < ?2 AND start_ps >= "
-        "coalesce((SELECT max(start_ps) FROM host_spans WHERE start_ps <= ?1), 0) "
-        f"ORDER BY start_ps, id LIMIT {MOST_ROWS + 1}",
-        window.start_ps,
-        window.end_ps,
-    )
-    return _lane(trace, window, found, _item)
+    select = "SELECT start_ps, end_ps, kind, id, name, source_id FROM host_spans AS c"
+    found = _in_sequence(trace, select, "host_spans", "1", window)
+    return None if found is None else _lane(trace, window, found, _item)
 
 
 def schedules(trace: Trace, _: Track, window: Window) -> Lane | None:
@@ -58,7 +45,8 @@ def schedules(trace: Trace, _: Track, window: Window) -> Lane | None:
         facts = f"{text.counted(run.slots, 'slot')} · fence {run.fence}"
         return _item(trace, (*row[:4], describe_schedule(run), run.source_id))._replace(facts=facts)
 
-    found = overlapping(trace, schema.Schedule, window.start_ps, window.end_ps, limit=MOST_ROWS + 1)
+    if (found := unless_crowded(trace, schema.Schedule, window.start_ps, window.end_ps, MOST_ROWS)) is None:
+        return None
     rows = [(row.start_ps, row.end_ps, "replay" if row.name else "schedule", row.id, row) for row in found]
     return _lane(trace, window, sorted(rows, key=lambda row: row[0]), item)
 
@@ -69,7 +57,8 @@ def maps(trace: Trace, _: Track, window: Window) -> Lane | None:
         facts = f"{text.size(message.size_bytes)} at {message.address:#x} · chip{message.chip}"
         return _item(trace, (*row[:4], f"{message.kind} {message.name}", None))._replace(facts=facts)
 
-    found = overlapping(trace, schema.Message, window.start_ps, window.end_ps, limit=MOST_ROWS + 1)
+    if (found := unless_crowded(trace, schema.Message, window.start_ps, window.end_ps, MOST_ROWS)) is None:
+        return None
     return _lane(trace, window, sorted((row.start_ps, row.end_ps, "map", row.id, row) for row in found), item)
 
 
@@ -120,12 +109,19 @@ def regions(trace: Trace, launches: list[schema.Launch], depth: int, window: Win
     return Lane.of_items(window, items)
 
 
+def _in_sequence(trace: Trace, select: str, table: str, own: str, window: Window) -> list[tuple[Any, ...]] | None:
+    """Of rows that follow each other, only the last to begin before the window can reach into it."""
+    first = f"coalesce((SELECT max(start_ps) FROM {table} WHERE {own} AND start_ps <= ?1), 0)"
+    where, edges = f"WHERE {own} AND c.start_ps >= {first} AND c.start_ps < ?2", (window.start_ps, window.end_ps)
+    if trace.scalar(f"SELECT 1 FROM {table} AS c {where} LIMIT 1 OFFSET {MOST_ROWS}", *edges):
+        return None
+    return trace.select(f"{select} {where} ORDER BY c.start_ps, c.id", *edges)
+
+
 def _lane(
     trace: Trace, window: Window, found: list[tuple[Any, ...]], item: Callable[[Trace, tuple[Any, ...]], Item]
-) -> Lane | None:
+) -> Lane:
     """Each row begins with its start, its end and its role."""
-    if len(found) > MOST_ROWS:
-        return None
     starts = np.array([row[0] for row in found], np.int64)
     ends = np.array([_end_ps(trace, *row[:2]) for row in found], np.int64)
     return Lane.of(window, starts, ends, [row[2] for row in found], lambda at: item(trace, found[at]))

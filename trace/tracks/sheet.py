@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from kprof.trace import links, schema, text
-from kprof.trace.intervals import overlapping
+from kprof.trace.intervals import unless_crowded
 from kprof.trace.reader import Trace
 from kprof.trace.tracks import rows
 from kprof.trace.tracks.model import Item, Lane, Track
@@ -110,15 +110,12 @@ class Sheet:
 
     @cached_property
     def _launches(self) -> list[schema.Launch] | None:
-        window = self.window
-        found = overlapping(self._trace, schema.Launch, window.start_ps, window.end_ps, limit=rows.MOST_ROWS + 1)
-        return found if len(found) <= rows.MOST_ROWS else None
+        return unless_crowded(self._trace, schema.Launch, self.window.start_ps, self.window.end_ps, rows.MOST_ROWS)
 
     @cached_property
     def _copies(self) -> list[schema.Copy] | None:
-        window = self.window
-        found = overlapping(self._trace, schema.Copy, window.start_ps, window.end_ps, limit=rows.MOST_ROWS + 1)
-        return [copy for copy in found if copy.flows != "[]"] if len(found) <= rows.MOST_ROWS else None
+        found = unless_crowded(self._trace, schema.Copy, self.window.start_ps, self.window.end_ps, rows.MOST_ROWS)
+        return found and [copy for copy in found if copy.flows != "[]"]
 
     @property
     def _copy_shares(self) -> Shares:

@@ -63,10 +63,12 @@ class Cells:
 
 def paint(lane: Lane, window: Window, chosen: Item | None = None) -> Cells:
     cells = _density(lane, window.columns)
+    if not (chosen or len(lane.starts)):
+        return cells
     owners = np.full(window.columns, -1)  # the item whose block takes each column
     fronts, ends = window.places(in_turn(lane.starts, lane.ends)), window.places(lane.ends)
     shares_last_column = np.append(fronts[1:] < np.ceil(ends[:-1]), False)
-    works = np.isin(cells.chars, _BARS[1:])
+    works = np.array([ink.startswith("bar") for ink in cells.inks])
     items = {at: lane.item(at) for at in np.flatnonzero(ends - fronts >= _LEAST_BLOCK).tolist()}
     for at, item in items.items():
         taken = slice(int(fronts[at]), round(ends[at]) if shares_last_column[at] else math.ceil(ends[at]))

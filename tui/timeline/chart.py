@@ -42,6 +42,7 @@ class Chart(Pane):
         self.track = HOST  # the chosen one
         self.item: Item | None = None  # the one at the cursor on that track
         self.wanted: Window | None = None  # None for the whole run, however it grows
+        self.margin = 0  # the columns that the names of tracks take
         self.sheet = self.whole = Sheet(trace, Window(0, 1))
         self._progress: Progress | None = None
         self._overview: Overview | None = None
@@ -49,11 +50,6 @@ class Chart(Pane):
         self._painted: dict[tuple[Track, Item | None], Cells] = {}
         self._head: list[tuple[Cells, Cells]] = []
         self._styles_by_ink: dict[str, Style] = {}
-
-    @property
-    def margin(self) -> int:
-        """The columns that the names of tracks take."""
-        return min(self.room.width // 3, 18 if self.room.width < 100 else 22)
 
     @property
     def at(self) -> int:
@@ -64,6 +60,7 @@ class Chart(Pane):
         raise NotImplementedError
 
     def draw(self, frame: Frame) -> None:
+        self.margin = min(self.room.width // 3, 18 if self.room.width < 100 else 22)
         run_ps, columns = frame.progress.time_ps, max(1, self.room.width - self.margin)
         run = Window(0, run_ps + 1, columns).within(run_ps)
         window = replace(self.wanted or run, columns=columns).within(run_ps)
@@ -115,7 +112,7 @@ class Chart(Pane):
             except TraceError as error:
                 self.post_message(self.Unreadable(error))
         segments = [segment for cells in parts for segment in self._segments(cells)]
-        return Strip(segments).adjust_cell_length(self.size.width, self.rich_style)
+        return Strip(segments, sum(len(cells.chars) for cells in parts))
 
     def _visible(self) -> list[Branch]:
         return self.branches[self.scroll_offset.y :][: max(0, self.room.height - HEAD_ROWS)]
