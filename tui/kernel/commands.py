@@ -59,14 +59,14 @@ class CommandsPane(ProgramPane, ChoicesPane):
         self.refresh()
 
     def row(self, index: int) -> Text:
-        if not (self.frame and self.frame.launch and self.inspector.commands):
+        if not (self.frame and self.inspector.commands) or self.inspector.life is None:
             return Text()
         command, time_ps = self.inspector.commands[index], self.frame.cursor.time_ps
         start_ps, end_ps = int(command["start_ps"]), int(command["end_ps"])
         state = "done" if end_ps <= time_ps else "running" if start_ps <= time_ps else "queued"
         engine, what, amount = programs.describe(self.trace, command, self._arguments)
         where = self.trace.location(int(command["source_id"]))
-        times = "+" + text.duration(start_ps - self.frame.launch.start_ps, 4), text.duration(end_ps - start_ps)
+        times = "+" + text.duration(start_ps - int(self.inspector.life["start_ps"]), 4), text.duration(end_ps - start_ps)
         inks = ENGINE_INKS[engine], "plain" if state == "running" else "muted"
         row = line(
             "›" if index == self.chosen and self.has_focus else " ",
