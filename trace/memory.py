@@ -1,5 +1,6 @@
 """Who held which bytes of an arena and when, and how many were live."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kprof.trace import schema
+from kprof.trace.errors import TraceError
 from kprof.trace.reader import Trace
 
 Column = NDArray[np.int64]
@@ -14,6 +16,15 @@ Column = NDArray[np.int64]
 NEVER = 2**62  # the end of what has not ended
 _BATCH = 16_384  # rows in a query: the writer of a live trace has to wait for each
 _PLACE = f"`offset`, start_ps, coalesce(end_ps, {NEVER}), size_bytes"
+_TENANTS = (
+    f"SELECT -id, {_PLACE} FROM arenas WHERE id <= -?1 AND id > -?2 AND memory_id = ?3 ORDER BY id DESC",
+    f"SELECT id, {_PLACE} FROM buffers WHERE id >= ?1 AND id < ?2 AND arena_id = ?3 ORDER BY id",
+)
+_CHANGES = " UNION ALL ".join(
+    f"SELECT {time}, {sign}size_bytes FROM buffers WHERE {time} > ?1 AND {time} <= ?2 AND placement != 'mapped'"
+    for time, sign in (("start_ps", ""), ("end_ps", "-"))
+)
+_NOTABLE = 1024
 
 
 class Peak(NamedTuple):
@@ -45,13 +56,19 @@ class Layout:
     """The tenants of an arena, as columns: its buffers and, in a memory, the planned arenas whole."""
 
     arena: schema.Arena
-    ids: Column  # of a buffer, or minus that of an arena
+    ids: Column  # of a buffer, or minus that of an arena; rising
     offsets: Column
     starts: Column
     ends: Column
     sizes: Column
     levels: Levels
     extent: range  # the addresses worth showing: a memory is mostly empty
+    notable: NDArray[np.intp]  # the places in the columns of the largest and the longest-lived
+
+    def find(self, ids: Sequence[int]) -> NDArray[np.intp]:
+        """The places of those that are tenants."""
+        places = np.searchsorted(self.ids, ids)
+        return places[np.searchsorted(self.ids, ids, "right") > places]
 
     def before(self, buffer: schema.Buffer, most: int) -> list[int]:
         """The last tenant of each of a buffer's bytes, up to `most` of them, the latest first."""
@@ -78,22 +95,35 @@ def layout(trace: Trace, arena_id: int) -> Layout:
     if is_planned(arena):  # its buffers began while it lived, which spares reading those of the whole run
         sql = "SELECT min(id), max(id) FROM buffers WHERE start_ps BETWEEN ? AND ? AND arena_id = ?"
         ((first, last),) = trace.select(sql, arena.start_ps, arena.end_ps or NEVER, arena.id)
-        rows = _read(trace, "buffers", "id", f"arena_id = {arena.id}", range(first or 0, (last or 0) + 1))
+        spans = [range(0), range(first or 0, (last or 0) + 1)]
     else:
-        buffers = _read(trace, "buffers", "id", f"arena_id = {arena.id}")
-        rows = np.hstack([buffers, _read(trace, "arenas", "-id", f"memory_id = {arena.id}")])
-    ids, offsets, starts, ends, sizes = rows
-    low = int(offsets.min()) if arena.kind == "host" and ids.size else 0
+        arenas, buffers = (trace.scalar(f"SELECT max(id) FROM {table}") or 0 for table in ("arenas", "buffers"))
+        spans = [range(-arenas, 0), range(1, buffers + 1)]
+    columns, count = np.empty((5, sum(map(len, spans))), np.int64), 0  # what is not filled takes no memory
+    for sql, span in zip(_TENANTS, spans, strict=True):
+        for first in span[::_BATCH]:
+            rows = _table(trace, 5, sql, first, min(span.stop, first + _BATCH), arena.id)
+            columns[:, count : count + len(rows)] = rows.T
+            count += len(rows)
+    ids, offsets, starts, ends, sizes = columns[:, :count]
+    low = int(offsets.min()) if arena.kind == "host" and count else 0
     high = arena.size_bytes if is_planned(arena) else int((offsets + sizes).max(initial=0))
-    return Layout(
-        arena, ids, offsets, starts, ends, sizes, _levels(starts, ends, sizes), range(low, max(low + 1, high))
-    )
+    levels = _levels(np.concatenate([[-1], starts, ends]), np.concatenate([[0], sizes, -sizes]))
+    notable = np.union1d(*(np.argsort(measure)[-_NOTABLE:] for measure in (ends - starts, sizes)))
+    return Layout(arena, ids, offsets, starts, ends, sizes, levels, range(low, max(low + 1, high)), notable)
 
 
 def run_peak(trace: Trace) -> Peak:
-    """Of the live buffers of the whole device."""
-    *_, starts, ends, sizes = _read(trace, "buffers", "id", "placement != 'mapped'")
-    return _levels(starts, ends, sizes).peak
+    """Of the live buffers of the whole device, a stretch of time after another."""
+    peak, level, after_ps = Peak(0, 0), 0, -1
+    while after_ps < NEVER:
+        sql = "SELECT start_ps FROM buffers WHERE start_ps > ? ORDER BY start_ps LIMIT 1 OFFSET ?"
+        until_ps = trace.scalar(f"SELECT coalesce(({sql}), {NEVER})", after_ps, _BATCH)
+        times, changes = _table(trace, 2, _CHANGES, after_ps, until_ps).T
+        levels = _levels(np.append(after_ps, times), np.append(level, changes))
+        peak = max(peak, levels.peak, key=lambda each: each.size_bytes)
+        level, after_ps = int(levels.sizes[-1]), until_ps
+    return peak
 
 
 def parts(trace: Trace, first_id: int) -> list[schema.Buffer]:
@@ -107,16 +137,17 @@ def tenant(trace: Trace, id: int) -> schema.Buffer | schema.Arena:
     return trace.row(schema.Buffer, id) if id > 0 else trace.row(schema.Arena, -id)
 
 
-def _read(trace: Trace, table: str, id: str, where: str, ids: range | None = None) -> Column:
-    ids = ids or range(1 + (trace.scalar(f"SELECT max(id) FROM {table}") or 0))
-    sql = f"SELECT {id}, {_PLACE} FROM {table} WHERE id >= ? AND id < ? AND {where}"
-    batches = (trace.select(sql, first, min(ids.stop, first + _BATCH)) for first in ids[::_BATCH])
-    return np.hstack([np.array(rows, np.int64).reshape(-1, 5).T for rows in batches]).copy(order="C")
+def _table(trace: Trace, width: int, sql: str, *params: object) -> Column:
+    try:
+        return np.array(trace.select(sql, *params), np.int64).reshape(-1, width)
+    except (TypeError, ValueError):
+        raise TraceError(f"{trace.path} is damaged: a buffer or an arena has no place or time") from None
 
 
-def _levels(starts: Column, ends: Column, sizes: Column) -> Levels:
-    times, which = np.unique(np.concatenate([[-1], starts, ends]), return_inverse=True)
-    changes = np.zeros(len(times), np.int64)
-    np.add.at(changes, which[1:], np.concatenate([sizes, -sizes]))
-    levels = np.cumsum(changes)
-    return Levels(times, levels, Peak(max(0, int(times[levels.argmax()])), int(levels.max())))
+def _levels(times: Column, changes: Column) -> Levels:
+    """It reuses both arrays, which may be large."""
+    changes[:] = changes[np.argsort(times, kind="stable")]
+    times.sort(kind="stable")
+    last = np.append(times[1:] != times[:-1], True)
+    times, sizes = times[last], np.cumsum(changes, out=changes)[last]
+    return Levels(times, sizes, Peak(max(0, int(times[sizes.argmax()])), int(sizes.max())))

@@ -37,6 +37,7 @@ def test_every_buffer_and_planned_arena_is_a_tenant_of_one_arena(busy, spread):
     for trace in (busy, spread):
         arenas = trace.rows(schema.Arena)
         found = {(id, arena.id) for arena in arenas for id in memory.layout(trace, arena.id).ids.tolist()}
+        assert all((np.diff(memory.layout(trace, arena.id).ids) > 0).all() for arena in arenas)
         homes = {(buffer.id, buffer.arena_id) for buffer in trace.rows(schema.Buffer)}
         assert found == homes | {(-arena.id, arena.memory_id) for arena in arenas if arena.memory_id}
         assert memory.run_peak(trace).size_bytes == totals.peak_bytes(trace)

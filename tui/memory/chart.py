@@ -57,6 +57,7 @@ class Chart(Pane):
             shown.append(_row("live" * (at == strip_rows), cells.with_cursor(column)))
         self.set_rows(facts + shown)
         notes = [f"times from {base}"] * bool(base) + [f"{picture.small:,} smaller than a cell"] * bool(picture.small)
+        notes += ["sampled"] * picture.sampled
         notes.append("working…" if subject.working else "held" if subject.held else "follows the cursor")
         self.set_titles(layout.arena.name, self._what(layout.arena), " · ".join(notes))
 

@@ -79,7 +79,7 @@ class BufferPane(Pane):
     def _find_before(self, trace: Trace, part: schema.Buffer) -> list[int]:
         """Runs off the screen's thread. The layout on show will do if it already has the buffer."""
         layout = self._subject.layout
-        if layout is None or part.id not in layout.ids:
+        if layout is None or not layout.find([part.id]).size:
             layout = memory.layout(trace, part.arena_id)
         return layout.before(part, _MOST_BEFORE + 1)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kprof.trace import memory, schema
 from kprof.trace.memory import Layout
@@ -15,7 +16,9 @@ from kprof.tui.panes.placement import USES
 from kprof.tui.timeline.cells import Cells
 
 _BARS = " ▁▂▃▄▅▆▇█"
+_SHADES = ("block-even", "block-odd")
 _LEAST_LABEL = 4  # columns
+_MOST_TENANTS = 16_384  # of more in a window, the notable ones and a sample are drawn
 
 
 class _Box(NamedTuple):
@@ -31,40 +34,40 @@ class Picture:
 
     def __init__(self, trace: Trace, layout: Layout, window: Window, height: int) -> None:
         self._trace, self.layout, self.window, self.height = trace, layout, window, height
-        seen = np.flatnonzero((layout.starts < window.end_ps) & (layout.ends > window.start_ps))
-        self._ids, scale = layout.ids[seen], height / len(layout.extent)
-        lows = layout.offsets[seen] - layout.extent.start
-        left, right = (np.rint(window.places(times[seen])).astype(np.intp) for times in (layout.starts, layout.ends))
-        bottom, top = (np.rint(at * scale).clip(0, height).astype(np.intp) for at in (lows, lows + layout.sizes[seen]))
-        # Those that hold the middle of a cell cannot overlap. The others get a cell, and lie under them.
-        solid = (right > left) & (top > bottom)
-        left, bottom = np.minimum(left, window.columns - 1), np.minimum(bottom, height - 1)
-        self._edges = left, np.maximum(right, left + 1), bottom, np.maximum(top, bottom + 1)
-        self.small = int((~solid).sum())
-        self._marks: list[_Box] = []
         self._rows = [Cells.blank(window.columns) for _ in range(height)]
         self._owners = np.zeros((height, window.columns), np.int64)
+        self._marks: list[_Box] = []
+        self._seen = (layout.starts < window.end_ps) & (layout.ends > window.start_ps)
+        places = np.flatnonzero(self._seen)
+        count = len(places)
+        self.sampled = count > _MOST_TENANTS
+        if self.sampled:
+            sample = places[np.random.default_rng(0).integers(count, size=_MOST_TENANTS)]
+            places = np.union1d(sample, layout.notable[self._seen[layout.notable]])
+        boxes, solid = self._boxes(places)
+        self.small = count - int(solid.sum())
 
         small = np.flatnonzero(~solid)
         shape = (window.columns + 1, window.columns + 1, height + 1, height + 1)
-        places = np.ravel_multi_index(tuple(edge[small] for edge in self._edges), shape)
-        _, firsts, counts = np.unique(places, return_index=True, return_counts=True)
+        keys = np.ravel_multi_index(tuple(boxes[small, 1:].T), shape)
+        _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
         crowds = dict(zip(small[firsts].tolist(), counts.tolist(), strict=True))
-        for at in [*sorted(crowds, key=lambda at: layout.sizes[seen[at]]), *np.flatnonzero(solid).tolist()]:
-            box = self._box(at)
+        for at in [*sorted(crowds, key=lambda at: layout.sizes[places[at]]), *np.flatnonzero(solid).tolist()]:
+            box = _Box(*boxes[at].tolist())
             self._owners[box.bottom : box.top, box.left : box.right] = box.id
+            pinned = box.id > 0 and not memory.is_planned(layout.arena)
             if crowds.get(at, 1) > 1:
                 for row in self._rows[box.bottom : box.top]:
-                    row.write(box.left, "░" * (box.right - box.left), "muted")
+                    row.write(box.left, "░" * (box.right - box.left), "accent" if pinned else "muted")
             else:
-                self._paint(self._rows, box, self._shade(box.id, int(seen[at])), "")
+                self._paint(self._rows, box, "tint-compute" if pinned else _SHADES[places[at] % 2], "")
 
     def marked(self, uses: Mapping[int, str], chosen: range) -> list[Cells]:
         """The rows from the top down, with the tenants in use, and any with an id in `chosen`, on top."""
         rows = [Cells(row.chars.copy(), row.inks.copy()) for row in self._rows]
         self._marks = []
-        picked = (self._ids >= chosen.start) & (self._ids < chosen.stop)
-        boxes = map(self._box, np.flatnonzero(picked | np.isin(self._ids, list(uses), kind="sort")).tolist())
+        places = self.layout.find(sorted({*uses, *chosen}))
+        boxes = map(_Box._make, self._boxes(places[self._seen[places]])[0].tolist())
         for box in sorted(boxes, key=lambda box: (box.id in chosen, box.bottom - box.top)):
             letters, ink = USES.get(uses.get(box.id, ""), ("", ""))
             ink, sign = ("chosen", "◆") if box.id in chosen else (f"block-{ink}", "")
@@ -87,13 +90,20 @@ class Picture:
         bars = ([_BARS[part] for part in (eighths - 8 * up).clip(0, 8).tolist()] for up in reversed(range(height)))
         return [Cells(chars, inks.copy()) for chars in bars]
 
-    def _box(self, at: int) -> _Box:
-        return _Box(int(self._ids[at]), *(int(edge[at]) for edge in self._edges))
+    def _boxes(self, places: NDArray[np.intp]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """A row of `_Box` for each tenant, of a cell at least; and which are solid.
 
-    def _shade(self, id: int, place: int) -> str:
-        if id > 0 and not memory.is_planned(self.layout.arena):
-            return "tint-compute"
-        return "block-odd" if place % 2 else "block-even"
+        A solid one holds the middle of a cell, and so overlaps no other. The rest lie under those.
+        """
+        layout, height = self.layout, self.height
+        starts, ends = self.window.places(layout.starts[places]), self.window.places(layout.ends[places])
+        lows, scale = layout.offsets[places] - layout.extent.start, height / len(layout.extent)
+        bottom, top = (np.rint(at * scale).clip(0, height) for at in (lows, lows + layout.sizes[places]))
+        left, right = np.rint(starts), np.rint(ends)
+        solid = (right > left) & (top > bottom) & (ends - starts >= 0.5)
+        left, bottom = np.minimum(left, self.window.columns - 1), np.minimum(bottom, height - 1)
+        edges = left, np.maximum(right, left + 1), bottom, np.maximum(top, bottom + 1)
+        return np.column_stack([layout.ids[places], *edges]).astype(np.int64), solid
 
     def _paint(self, rows: list[Cells], box: _Box, ink: str, signs: str) -> None:
         """A dark line at the left and at the bottom parts it from its neighbours."""
