@@ -92,7 +92,6 @@ class Debugger(Stage):
             self.say(f"● Breakpoint {point} is set: c and C go to it." if is_set else f"Breakpoint {point} is removed.")
 
     def action_pause(self) -> None:
-        self.poll()
         try:
             self.stepper.pause_or_resume()
         except NoSuchPlace as reason:
@@ -121,7 +120,7 @@ class Debugger(Stage):
             if self.rerun is None:
                 raise Unavailable("This trace's script cannot be run again from here.")
             terms = self.rerun.command, self.rerun.warning
-        except Unavailable as reason:
+        except (Unavailable, TraceError) as reason:
             self.say(str(reason), "waiting")
             return
         rerunning = Rerunning(self.rerun, self.cursor)

@@ -6,6 +6,7 @@ import time
 from rich.text import Text
 
 from kprof.trace import text
+from kprof.trace.live import Pause
 from kprof.tui.canvas import Canvas
 from kprof.tui.frame import Frame
 from kprof.tui.lines import line, spread, wrapped
@@ -84,11 +85,7 @@ def _stop(frame: Frame) -> tuple[Text, Text] | None:
     """Why the cursor or the run stands where it does, and the keys that go on from there."""
     pause, hit = frame.pause, frame.cursor.hit
     if frame.run:
-        said = "The second run stands here"
-        if pause and not frame.replay:
-            place = f" at {pause.source}" if pause.source else ""
-            said = f"Paused{place}" + f", program {pause.program}" * (pause.program is not None)
-            said += f": {pause.reason}" * pause.reason.startswith("breakpoint")
+        said = _paused(pause) if pause and not frame.replay else "The second run stands here"
         return line((f"‖ {said}", "changed")), _hint("4", "stack and locals")
     if hit and not frame.awaited and (pause or frame.progress.status != "running"):
         program = f", program {hit.program}" * (hit.program is not None)
@@ -97,6 +94,14 @@ def _stop(frame: Frame) -> tuple[Text, Text] | None:
         ahead = text.duration(pause.time_ps - frame.cursor.time_ps)
         return line(("‖ ", "changed"), f"The script is paused {ahead} after the cursor."), _hint("c", "forward")
     return None
+
+
+def _paused(pause: Pause) -> str:
+    said = f"Paused by {pause.reason}" if pause.reason.startswith("breakpoint") else "Paused"
+    place = f" at {pause.source}" if pause.source and str(pause.source) not in said else ""
+    if pause.program is not None:
+        return f"{said}{place}, in program {pause.program}"
+    return f"{said}{place}" if pause.in_script else f"{said} on the device"
 
 
 def _activity(frame: Frame, width: int) -> tuple[Text, Text]:

@@ -21,7 +21,7 @@ from kprof.tui.footer import Footer
 from kprof.tui.frame import Frame, Replay, read_frame, with_process
 from kprof.tui.header import Header
 from kprof.tui.keys import Key, offered
-from kprof.tui.notice import Notice
+from kprof.tui.notice import Notice, ending
 from kprof.tui.panes.pane import KernelChosen
 from kprof.tui.progress import Progress, read_progress
 from kprof.tui.selection import Go, Say, Selection
@@ -104,7 +104,7 @@ class Stage(Screen[None]):
         except TraceError as error:
             self.say(f"✗ {error}", "bad")
         while stepper.held and not stepper.awaited:
-            self._move(stepper.held.popleft())
+            self.move(stepper.held.popleft())
 
     def _watch(self) -> None:
         if self.stepper.has_news:
@@ -126,11 +126,6 @@ class Stage(Screen[None]):
     # Moving and showing
 
     def move(self, move: Move) -> None:
-        if self.stepper.has_news:
-            self.poll()
-        self._move(move)
-
-    def _move(self, move: Move) -> None:
         stepper, origin = self.stepper, self.cursor
         try:
             stepper.move(move)
@@ -147,9 +142,9 @@ class Stage(Screen[None]):
             if cursor.hit and cursor.hit.program is not None and cursor != origin:
                 self.selection = replace(self.selection, program=(cursor.kernel, cursor.hit.program), depth=0)
             self._show(moved=True)
-            stopped = cursor.hit or cursor.finding or stepper.at_pause
-            if isinstance(move, Step) and move.unit == "stop" and stepper.breakpoints and not stopped:
-                self.say(f"No breakpoint is hit {'after' if move.direction > 0 else 'before'} that in the recording.")
+            in_vain = stepper.breakpoints and not (cursor.hit or cursor.finding or stepper.at_pause)
+            if isinstance(move, Step) and move.unit == "stop" and in_vain and not ending(self.progress):
+                self.say(f"The recording has no {'later' if move.direction > 0 else 'earlier'} breakpoint or finding.")
         except NoSuchPlace as reason:
             self.say(str(reason))
         except TraceError as error:

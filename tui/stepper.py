@@ -160,7 +160,10 @@ class Stepper:
         if pause is None or (cursor.finding and cursor.time_ps <= pause.time_ps):
             return cursor
         runs = cursor.by_kernel and self._trace.kernel(cursor.kernel).end_ps is None
-        if cursor.time_ps < pause.time_ps and not runs:
+        # A run meets a breakpoint once in a launch, if not at the instant that the recording gives it.
+        hit = cursor.hit
+        met = hit and hit.reason != "breakpoint()" and (hit.kernel, hit.reason) == (pause.kernel or None, pause.reason)
+        if cursor.time_ps < pause.time_ps and not (runs or met):
             return cursor
         return self._on_pause(pause, cursor.kernel if cursor.by_kernel else pause.kernel)
 

@@ -35,7 +35,7 @@ async def test_a_kernel_breakpoint_is_suggested_marked_visited_and_removed(debug
             assert ui.cursor == on(kernel)
         assert "Hit breakpoint *gelu" in ui.text("Notice") and ui.row("KernelsPane", "▶").startswith("▶●")
         await ui.press("C")
-        assert ui.cursor == (0, 0) and "No breakpoint is hit before" in ui.text("Notice")
+        assert ui.cursor == (0, 0) and "no earlier breakpoint" in ui.text("Notice")
 
         await ui.press("g", "b")
         name = ui.trace.kernel(1).name

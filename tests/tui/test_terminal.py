@@ -54,11 +54,11 @@ class Terminal:
         os.write(self.master, keys.encode())
 
     def expect(self, needle):
-        self._read_until(lambda: needle in self.text)
+        self.until(lambda: needle in self.text)
 
     def finish(self):
         """The exit status, and what was printed once the debugger had given the terminal back."""
-        self._read_until(lambda: self.process.poll() is not None and not self._readable(0))
+        self.until(lambda: self.process.poll() is not None and not self._readable(0))
         _, left, after = self.written.rpartition(LEAVE_ALTERNATE_SCREEN)
         assert left and SHOW_CURSOR in after
         assert termios.tcgetattr(self.slave) == self.modes
@@ -82,7 +82,7 @@ class Terminal:
     def _readable(self, seconds):
         return select.select([self.master], [], [], seconds)[0]
 
-    def _read_until(self, done):
+    def until(self, done):
         deadline = time.monotonic() + 60
         while not done():
             assert time.monotonic() < deadline, self.text
@@ -169,3 +169,62 @@ def test_keys_that_arrive_in_one_burst_keep_their_order(terminal, demo):
     session.expect(f"kernel {found + 2}/")
     session.type("q")
     assert session.finish()[0] == 0
+
+
+def test_a_live_session_breaks_steps_evaluates_and_continues(terminal, script, tmp_path):
+    body = """
+        import os
+        open("pid", "w").write(str(os.getpid()))
+        x = Tensor(np.arange(64, dtype=np.float32))
+        for turn in range(3):
+            (x * 2).numpy()
+        total = x.sum().item()
+        breakpoint()
+        print("the end")
+    """
+    session = terminal("run", script(body), "--break", "mul")
+    session.expect("paused: breakpoint mul")
+    session.type("n!turn + 700\r")
+    session.expect("701")
+    session.type("\x1b")
+    session.expect("kernel 2/2")
+    session.expect("space resume")
+    session.type("cc")
+    session.expect("Paused by breakpoint() at model.py:8")
+    session.type("!total\r")
+    session.expect("2016.0")
+    session.type("\x1b")
+    session.expect("space resume")
+    session.type("c")
+    session.expect("✓ finished")
+    session.type("q")
+    status, printed = session.finish()
+    assert status == 0 and "the end" in printed and script_is_gone(tmp_path)
+
+
+def test_ctrl_c_ends_a_paused_script_and_an_expression_that_never_returns(terminal, script, tmp_path):
+    session = terminal("run", script("import os, time\nopen('pid', 'w').write(str(os.getpid()))\nbreakpoint()"))
+    session.expect("paused: breakpoint()")
+    session.type("!os.mkdir('asked'); time.sleep(1000)\r")
+    session.until(lambda: (tmp_path / "asked").exists())
+    session.type("\x03")
+    assert session.finish()[0] == 0 and script_is_gone(tmp_path)
+
+
+def test_quitting_ends_a_second_run_that_is_under_way(terminal, script, cli, tmp_path):
+    body = """
+        import os, time
+        if os.path.exists("again"):
+            open("pid", "w").write(str(os.getpid()))
+            os.mkdir("asleep")
+            time.sleep(1000)
+        (Tensor(np.ones(4, np.float32)) * 2).numpy()
+    """
+    cli("run", script(body), "-o", "once.kprof")
+    (tmp_path / "again").touch()
+    session = terminal("view", "once.kprof")
+    session.expect("kernel 1/1")
+    session.type("ry")
+    session.until(lambda: (tmp_path / "asleep").exists())
+    session.type("\x03")
+    assert session.finish()[0] == 0 and script_is_gone(tmp_path)

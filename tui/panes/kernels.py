@@ -65,7 +65,7 @@ class KernelsPane(Pane):
             (cell(_shortened(launch.name, name), name), "strong" if current else "plain"),
             (cell("  " + region_path(launch.region), region), "muted"),
             f" {'…' if launch.end_ps is None else text.duration(launch.duration_ps):>{_DURATION}} ",
-            (cell(_bar(launch.duration_ps / max(1, self._longest_ps), bar - 1), bar), ink),
+            (cell(_bar(launch.duration_ps / max(1, self._longest_ps), bar - 1) if launch.end_ps else "", bar), ink),
             (bound, ink),
         )
         if current:
