@@ -26,8 +26,8 @@ _READERS = {
 class Sheet:
     def __init__(self, trace: Trace, window: Window, overview: Overview | None = None) -> None:
         self.window = window
-        self.wants_overview = False  # a lane was asked for that the overview, if there is one, falls short of
-        self._trace, self._overview = trace, overview
+        self.wants_overview = False  # a lane was asked for that the overview falls short of
+        self._trace, self._overview = trace, overview or Overview()
         self._lanes: dict[Track, Lane] = {}
         self._activities: dict[str, Activity | None] = {}
 
@@ -95,8 +95,8 @@ class Sheet:
 
     def _summed(self, kind: str, number: int = 0) -> dict[str, Shares]:
         """From the overview, and `unknown` beyond its end."""
-        known_ps = self._overview.time_ps if self._overview else -1
-        found = self._overview.shares(kind, number, self.window) if self._overview else {}
+        known_ps = self._overview.known_ps.get(kind, -1)
+        found = self._overview.shares(kind, number, self.window)
         if known_ps < min(self._trace.time_ps, self.window.end_ps):
             self.wants_overview = True
             found["unknown"] = self.window.shares(np.array([known_ps]), np.array([self._trace.time_ps]))

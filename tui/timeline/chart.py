@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 
 from rich.segment import Segment
@@ -45,7 +44,7 @@ class Chart(Pane):
         self.margin = 0  # the columns that the names of tracks take
         self.sheet = self.whole = Sheet(trace, Window(0, 1))
         self._progress: Progress | None = None
-        self._overview: Overview | None = None
+        self._overview = Overview()
         self._sum_after = 0.0  # by the monotonic clock
         self._painted: dict[tuple[Track, Item | None], Cells] = {}
         self._head: list[tuple[Cells, Cells]] = []
@@ -159,14 +158,17 @@ class Chart(Pane):
         worker, began = get_current_worker(), time.monotonic()
         try:
             with Trace(self.trace.path) as trace:
-                overview = Overview.read(trace, lambda: worker.is_cancelled)
+                for _ in self._overview.read(trace, lambda: worker.is_cancelled):
+                    self.call_later(self._read_again)
         except TraceError as error:
             self.post_message(self.Unreadable(error))
         else:
-            self.call_later(partial(self._take, overview, _RESTS * (time.monotonic() - began)))
+            self.call_later(self._rest, _RESTS * (time.monotonic() - began))
 
-    def _take(self, overview: Overview, rest_seconds: float) -> None:
-        self._overview, self._progress, self._sum_after = overview, None, time.monotonic() + rest_seconds
+    def _read_again(self) -> None:
+        self._progress = None
         self.redraw()
-        if overview.time_ps < self.trace.time_ps:
-            self.set_timer(rest_seconds + 0.1, self.redraw)
+
+    def _rest(self, seconds: float) -> None:
+        self._sum_after = time.monotonic() + seconds
+        self.set_timer(seconds + 0.1, self.redraw)

@@ -127,12 +127,13 @@ def test_the_overview_keeps_the_busy_time_and_the_long_gaps_in_few_pieces(handma
     assert unsummed.lane(of_queue(queue)).shares["unknown"].all()
     assert unsummed.wants_overview
 
-    summary = Overview.read(trace)
+    summary = Overview()
+    list(summary.read(trace))
     sheet = Sheet(trace, window, summary)
     lane, exact = sheet.lane(of_queue(queue)), covered(window, [(c.start_ps, c.end_ps) for c in commands])
     assert lane.rough
     assert not sheet.wants_overview
-    assert sum(len(starts) for starts, _, _ in summary._pieces.values()) < 400
+    assert sum(len(starts) for starts, *_ in summary._pieces.values()) < 400
     np.testing.assert_allclose(total(lane, window), exact, atol=0.06)
     np.testing.assert_array_equal(total(lane, window) > 0, exact > 0)
 
