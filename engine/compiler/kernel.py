@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +13,11 @@ import numpy as np
 from kprof.engine.compiler.geometry import Geometry
 from kprof.engine.compiler.partition import partition
 from kprof.engine.compiler.tile_program import TileProgram
-from kprof.engine.compiler.tiling import Tiling, choose_tiling
+from kprof.engine.compiler.tiling import Search, Tiling, choose_tiling
 from kprof.engine.compiler.transfers import Transfers
 from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import Array
+from kprof.engine.core.site import Site, user_line, warn
 from kprof.engine.core.symbolic import Evaluate, Sym
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.commands import ValueMode, Work
@@ -29,10 +31,13 @@ from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.machine import Job
 from kprof.engine.sim.port import Port
-from kprof.trace import schema
+from kprof.trace import schema, text
 from kprof.trace.writer import Recorder
 
 VERSION = 2  # part of every stamp; raise it when the same program comes to give other commands
+_SLOW_COMMANDS = 1_000_000  # so many take tens of seconds to simulate
+
+Begin = Callable[[], Callable[[], None]]  # it reads a kernel's arguments, and returns what writes the results
 
 
 class Code(NamedTuple):
@@ -40,8 +45,8 @@ class Code(NamedTuple):
 
     id: int
     stamp: str
-    #: Computes its values whole: it reads its arguments, and returns what writes the results.
-    begin: Callable[[Sequence[Any]], Callable[[], None]]
+    #: Does any building that the arguments need, which is not timed, and gives what computes the values whole.
+    prepare: Callable[[Sequence[Any]], Begin]
 
 
 @dataclass(frozen=True)
@@ -78,9 +83,7 @@ class GeneratedKernel:
                 args[at] = operand.data.view(program.params[at].dtype.dtype)
         by_tile = values == "tiles" and not missing
         job, tiling = (Job(self.name, 1, lambda _: None), "") if measured else self._job(buffers, args, by_tile)
-
-        def begin() -> Callable[[], None]:
-            return (lambda: None) if missing or by_tile else self.code.begin(args)
+        begin = _writing(lambda: None) if missing or by_tile else self.code.prepare(args)
 
         def ended(_: Accesses, failed: bool) -> None:
             reason = f"the kernel {self.name} that was to compute it failed" if failed else missing
@@ -151,6 +154,7 @@ class Compiler:
         #: Whether kernels are rendered to C. Without a C compiler the `cpu` device runs them on the oracle.
         self.native = device.measured and toolchain.compiler() is not None
         self._device_digest = digest(device.model_dump_json())
+        self._warned = False
         self._compiled: dict[Program, Code] = {}
         self._geometries: dict[tuple[int, tuple[int, ...]], Geometry] = {}
         self._tilings: dict[tuple[object, ...], tuple[Geometry, Tiling]] = {}
@@ -170,7 +174,7 @@ class Compiler:
         if key not in self._geometries:
             geometry = Geometry(program, sizes)
             if not self.device.measured:  # tiles that cannot fit are an error at the user's line, not on the device
-                self.tiled(program, code, numbers, geometry.extents, self.device.chips)
+                self._warn_if_slow(*self.tiled(program, code, numbers, geometry.extents, self.device.chips))
             self._geometries[key] = geometry
         return GeneratedKernel(self, program, code, given, numbers, self._geometries[key])
 
@@ -187,17 +191,35 @@ class Compiler:
             self._tilings[key] = geometry, choose_tiling(geometry, device)
         return self._tilings[key]
 
+    def _warn_if_slow(self, geometry: Geometry, tiling: Tiling) -> None:
+        """Say so, once, if a small scratchpad makes for so many commands that the run will seem to hang."""
+        if self._warned or (commands := tiling.commands(geometry)) < _SLOW_COMMANDS:
+            return
+        if commands > 4 * Search(geometry, self.device).best(sys.maxsize).commands(geometry):
+            self._warned, program = True, geometry.program
+            message = (
+                f"kernel {program.name} will be slow to simulate: a scratchpad of "
+                f"{text.size(self.device.pe.scratchpad)} cuts it into about {commands / 1e6:,.0f} million PE commands "
+                f"(tiles: {tiling.describe_tiles(geometry)}); raise pe.scratchpad"
+            )
+            warn(text.printable(message), Site(program.line(len(program.ops) - 1) or user_line()))
+
     def _compile(self, program: Program) -> Code:
         executor = Executor(program)  # which verifies it
         stamp, source = digest(program.fingerprints.combined, VERSION, self._device_digest), ""
-        begin: Callable[[Sequence[Any]], Callable[[], None]] = executor.begin
+        prepare: Callable[[Sequence[Any]], Begin] = partial(partial, executor.begin)
         if self.native:
             from kprof.engine.compiler.c.kernel import NativeKernel
 
             built = NativeKernel(program, stamp)
-            source, begin = built.source, lambda args: partial(built, args)
+            source, prepare = built.source, lambda args: _writing(built.prepare(args))
         id = self._recorder.next_id(schema.Compiled)
         self._recorder.put(
             schema.Compiled(id, stamp, program.name, format_program(program), source, *program.fingerprints)
         )
-        return Code(id, stamp, begin)
+        return Code(id, stamp, prepare)
+
+
+def _writing(finish: Callable[[], None]) -> Begin:
+    """Work that is all done as the launch ends."""
+    return lambda: finish

@@ -36,6 +36,21 @@ class Tiling:
         """How many programs to launch for a part of the axes."""
         return self.programs if self.shared else self.tiles_in(part)
 
+    def commands(self, geometry: Geometry) -> int:
+        """About how many commands all the PEs are given."""
+        program, cuts = (
+            geometry.program,
+            [-(-n // length) for n, length in zip(geometry.extents, self.tile, strict=True)],
+        )
+        chunks = math.prod(cuts[axis] for axis in program.reduced)
+        each = sum(
+            geometry.repeats[op] * (chunks if phase.chunked else 1)
+            for phase in self.phases
+            for op, _ in phase.steps
+            if not geometry.immediate[op] and not is_renaming(program.ops[op])
+        )
+        return round(each * math.prod(cuts[axis] for axis in self.grid))
+
     def describe(self, geometry: Geometry) -> str:
         return f"{self.describe_tiles(geometry)}; {text.size(self.scratchpad_bytes)} of scratchpad"
 

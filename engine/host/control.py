@@ -3,14 +3,15 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
+from kprof.engine.core import blocks
 from kprof.engine.core.dtypes import I64
 from kprof.engine.core.errors import HostError
 from kprof.engine.core.site import describe
 from kprof.engine.host.ir import Op, mistake
 from kprof.engine.host.numbers import number_type
-from kprof.engine.host.source import check_block
 from kprof.engine.host.tracer import Tracer, Value, Variable, current
 
 
@@ -34,13 +35,13 @@ def return_(value: Any = None) -> None:
 
 def when(condition: Any) -> contextlib.AbstractContextManager[None]:
     """The body of `with host.when(condition):` runs only if the condition holds."""
-    check_block(sys._getframe(1))
+    _check_source(sys._getframe(1), repeats=False)
     return _when(condition)
 
 
 def loop(count: Any) -> Iterator[Value]:
     """The body of `for i in host.loop(count):` is traced once, and runs with i from 0 up to `count`."""
-    check_block(sys._getframe(1))
+    _check_source(sys._getframe(1), repeats=True)
     tracer = current()
     position = _open(tracer, Op("loop", I64, tracer.positions(tracer.assign(count, I64, "a loop's count"))))
     yield Value(tracer, position, I64)
@@ -53,6 +54,23 @@ def check_closed(tracer: Tracer, innermost: int = -1) -> None:
             f"at {describe(tracer.notes[tracer.blocks[-1]].line)}: Python left this block early, while it was "
             "traced; to leave it when the function runs, call host.return_"
         )
+
+
+def _check_source(frame: FrameType, repeats: bool) -> None:
+    path, block = frame.f_code.co_filename, blocks.entered(frame)
+    if block is None:
+        return
+    if not repeats and (jump := next(blocks.jumps(block), None)):
+        raise HostError(
+            f"at {describe((path, jump.lineno))}: Python's `{type(jump).__name__.lower()}` would leave host.when "
+            "whatever the condition; call host.return_, or put what follows under the opposite condition"
+        )
+    for name in blocks.carried(block, repeats):
+        if name.id in frame.f_locals:
+            raise HostError(
+                f"at {describe((path, name.lineno))}: the Python variable {name.id!r} would change once, while "
+                "the block is traced, and not when it runs; keep it in host.scratch"
+            )
 
 
 @contextlib.contextmanager

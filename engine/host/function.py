@@ -51,18 +51,21 @@ class HostFunction:
         return self._traces.get(params) or _run_chain(self._recorder(params, {}))
 
     def link(self, args: Sequence[Any], mode: Mode = "auto") -> Linked:
-        """Bind it to NumPy arrays and numbers. `mode` is "compiled", "interpreted", or "auto" for C if possible."""
+        """Bind it to arrays, bytes and numbers. `mode` is "compiled", "interpreted", or "auto" for C if possible."""
+        # A copy, which ends in a zero byte for C, and is all that an extern could overwrite.
+        args = [np.frombuffer(arg + b"\0", np.uint8)[:-1] if isinstance(arg, bytes) else arg for arg in args]
         kinds = [_element_type(arg.dtype) if isinstance(arg, np.ndarray) else arg for arg in args]
         return Linked(self.trace(kinds), args, mode)
 
     def _param(self, position: int, kind: Any) -> Param:
-        if isinstance(kind, DType):
-            return Param("buffer", kind)
+        if isinstance(kind, DType | bytes):
+            return Param("buffer", kind if isinstance(kind, DType) else U8)
         dtype = default_type(kind)
         if dtype is None:
+            hint = "pass text as `text.encode()`" if isinstance(kind, str) else "tensors are passed by Queue.call"
             raise mistake(
                 f"argument {position + 1} of {self.name} must be a NumPy array or a number, not "
-                f"{type(kind).__name__}; tensors are passed by Queue.call"
+                f"{type(kind).__name__}; {hint}"
             )
         return Param("number", self._number_types.get(position) or dtype)
 

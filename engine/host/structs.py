@@ -4,6 +4,8 @@ import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from kprof.engine.core.dtypes import I64, U8, DType
 from kprof.engine.host.ir import Field, mistake
 from kprof.engine.host.numbers import number_type
@@ -83,6 +85,10 @@ def c_value(operand: Any, dtype: DType, is_pointer: bool, what: str) -> Value:
     """An operand for such a place. A pointer takes a view, a struct, an address, or None for null."""
     if is_pointer and isinstance(operand, View | Struct):
         return operand.address
+    if is_pointer and isinstance(operand, bytes | str | np.ndarray):
+        raise mistake(
+            f"{what} is a Python {type(operand).__name__}; pass an array or bytes to the function, as an argument"
+        )
     return current().assign(0 if is_pointer and operand is None else operand, dtype, what)
 
 

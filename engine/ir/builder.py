@@ -12,10 +12,11 @@ from kprof.engine.core.dtypes import BOOL, F64, I64, as_dtype
 from kprof.engine.core.site import Line, describe, user_line
 from kprof.engine.core.symbolic import Atom
 from kprof.engine.ir import values
+from kprof.engine.ir.blocks import Block
 from kprof.engine.ir.draft import Draft
 from kprof.engine.ir.program import DIMENSIONS, Axis, Bind, Index, Limits, Op, Param, Program
 from kprof.engine.ir.returns import without_early_returns
-from kprof.engine.ir.values import Value, Variable, as_count, as_index, as_size, as_value, emit, position
+from kprof.engine.ir.values import Value, Variable, as_count, as_extent, as_index, as_size, as_value, emit, position
 from kprof.engine.ir.verifier import verify
 from kprof.engine.ir.views import View, as_tuple
 
@@ -32,7 +33,10 @@ class Builder:
     def buffer(self, name: str, dtype: Any, shape: Any = None) -> View:
         """A buffer parameter, of a length or of a row-major shape. With neither, it takes that of its argument."""
         draft = self._draft
-        length = None if shape is None else symbolic.product(as_size(draft, n) for n in as_tuple(shape))
+        length = None
+        if shape is not None:
+            draft.shapes[len(draft.params)] = sizes = tuple(as_size(draft, n) for n in as_tuple(shape))
+            length = symbolic.product(sizes)
         draft.params.append(Param(str(name), "buffer", as_dtype(dtype), length))
         flat = View(draft, len(draft.params) - 1, as_dtype(dtype), (None,))
         return flat if shape is None else flat.view(shape)
@@ -50,7 +54,7 @@ class Builder:
 
     def axis(self, name: str, extent: int | Value, on: str | None = None) -> Value:
         """A position from 0 to `extent`, bound to a dimension such as `grid.x` or left to the compiler."""
-        return self._axis(Axis(str(name), as_size(self._draft, extent)), on)
+        return self._axis(Axis(str(name), *as_extent(self._draft, extent)), on)
 
     def bind(self, axis: Value, on: str) -> None:
         """Lay an axis along `grid.x`, `.y` or `.z`, or `thread.x`, `.y` or `.z`."""
@@ -67,26 +71,17 @@ class Builder:
     def global_id(self, covering: int | Value, threads: int, dimension: str = "x") -> Value:
         """The thread's place in a grid of programs of `threads` threads, at least `covering` in all."""
         draft, threads = self._draft, as_count(self._draft, threads, "threads")
-        programs = Axis(draft.unused_name(f"program_{dimension}"), as_size(draft, covering), threads)
+        extent, per = as_extent(draft, covering)
+        programs = Axis(draft.unused_name(f"program_{dimension}"), extent, per * threads)
         first = self._axis(programs, f"grid.{dimension}") * threads
         return first + self.axis(draft.unused_name(f"thread_{dimension}"), threads, f"thread.{dimension}")
 
-    @contextlib.contextmanager
-    def domain(self, *extents: int | Value, threads: int | Sequence[int] | None = None) -> Iterator[tuple[Value, ...]]:
+    def domain(self, *extents: int | Value, threads: int | Sequence[int] | None = None) -> Block[tuple[Value, ...]]:
         """Gives `(x,)`, `(x, y)` or `(x, y, z)`, and runs the block once for each point.
 
         With `threads`, they are global ids under a guard that keeps them inside. Without, the compiler tiles them.
         """
-        counts = (1,) * len(extents) if threads is None else as_tuple(threads)
-        if not 1 <= len(extents) <= 3 or len(counts) != len(extents):
-            raise self._draft.error("a domain has 1 to 3 extents, and a number of threads for each or for none")
-        point = [
-            self.axis(self._draft.unused_name(name), n) if threads is None else self.global_id(n, count, name)
-            for name, n, count in reversed(list(zip("xyz", extents, counts, strict=False)))
-        ][::-1]
-        inside = [] if threads is None else [at < n for at, n in zip(point, extents, strict=True)]
-        with self.guard(functools.reduce(operator.and_, inside)) if inside else contextlib.nullcontext():
-            yield tuple(point)
+        return Block(self._draft, "domain", self._domain(extents, threads))
 
     # Values
 
@@ -150,42 +145,16 @@ class Builder:
 
     # Control
 
-    @contextlib.contextmanager
-    def guard(self, condition: Value | bool) -> Iterator[None]:
+    def guard(self, condition: Value | bool) -> Block[None]:
         """Loads, stores, assignments and returns inside happen only where it holds. A load gives 0 elsewhere."""
-        draft = self._draft
-        outer, holds = (draft.guard, draft.guard_lanes), as_value(draft, condition, BOOL)
-        if holds.dtype is not BOOL:
-            raise draft.error(f"a guard must be a bool, not {holds.dtype}")
-        if draft.guard is not None:
-            holds = Value(draft, BOOL, draft.guard, lanes=draft.guard_lanes) & holds
-        draft.guard, draft.guard_lanes = position(holds), holds.lanes
-        try:
-            yield
-        finally:
-            draft.guard, draft.guard_lanes = outer
+        return Block(self._draft, "guard", self._guard(condition))
 
-    @contextlib.contextmanager
-    def loop(self, count: int | Value, name: str = "trip", *, estimate: int | None = None) -> Iterator[Value]:
+    def loop(self, count: int | Value, name: str = "trip", *, estimate: int | None = None) -> Block[Value]:
         """Run the block `count` times in order, and give its counter. Each thread may have its own count.
 
         Simulated time never depends on data, so a count that comes from memory needs an `estimate` to be costed at.
         """
-        draft, trips = self._draft, as_index(self._draft, count)
-        if trips.lanes > 1:
-            raise draft.error("a loop's count cannot be a vector")
-        at, so_far = position(trips), draft.program()
-        differs = so_far.spans[at] or any(so_far.ops[each].kind in ("load", "read") for each in so_far.cone(at))
-        if so_far.from_memory[at] and draft.guard_lanes == 1:
-            at = position(self._where_active(trips))  # what a guard rules out may be no count at all
-        counter = draft.axis(Axis(draft.unused_name(str(name)), 1, kind="loop"))
-        costed = Index(0 if estimate is None else as_count(draft, estimate, "estimate"), counter.terms)
-        running = emit(draft, Op("loop", BOOL, (at,), index=costed))
-        try:
-            with self.guard(running) if differs else contextlib.nullcontext():
-                yield Value(draft, I64, None, counter)
-        finally:
-            draft.emit(Op("end", BOOL, (position(running),)))
+        return Block(self._draft, "loop", self._loop(count, name, estimate))
 
     def return_(self) -> None:
         """End the thread here, where the open guards hold."""
@@ -207,6 +176,53 @@ class Builder:
         program = without_early_returns(dataclasses.replace(program, schedule=schedule))
         verify(program)
         return program
+
+    @contextlib.contextmanager
+    def _domain(
+        self, extents: Sequence[int | Value], threads: int | Sequence[int] | None
+    ) -> Iterator[tuple[Value, ...]]:
+        counts = (1,) * len(extents) if threads is None else as_tuple(threads)
+        if not 1 <= len(extents) <= 3 or len(counts) != len(extents):
+            raise self._draft.error("a domain has 1 to 3 extents, and a number of threads for each or for none")
+        point = [
+            self.axis(self._draft.unused_name(name), n) if threads is None else self.global_id(n, count, name)
+            for name, n, count in reversed(list(zip("xyz", extents, counts, strict=False)))
+        ][::-1]
+        inside = [] if threads is None else [at < n for at, n in zip(point, extents, strict=True)]
+        with self._guard(functools.reduce(operator.and_, inside)) if inside else contextlib.nullcontext():
+            yield tuple(point)
+
+    @contextlib.contextmanager
+    def _guard(self, condition: Value | bool) -> Iterator[None]:
+        draft = self._draft
+        outer, holds = (draft.guard, draft.guard_lanes), as_value(draft, condition, BOOL)
+        if holds.dtype is not BOOL:
+            raise draft.error(f"a guard must be a bool, not {holds.dtype}")
+        if draft.guard is not None:
+            holds = Value(draft, BOOL, draft.guard, lanes=draft.guard_lanes) & holds
+        draft.guard, draft.guard_lanes = position(holds), holds.lanes
+        try:
+            yield
+        finally:
+            draft.guard, draft.guard_lanes = outer
+
+    @contextlib.contextmanager
+    def _loop(self, count: int | Value, name: str, estimate: int | None) -> Iterator[Value]:
+        draft, trips = self._draft, as_index(self._draft, count)
+        if trips.lanes > 1:
+            raise draft.error("a loop's count cannot be a vector")
+        at, so_far = position(trips), draft.program()
+        differs = so_far.spans[at] or any(so_far.ops[each].kind in ("load", "read") for each in so_far.cone(at))
+        if so_far.from_memory[at] and draft.guard_lanes == 1:
+            at = position(self._where_active(trips))  # what a guard rules out may be no count at all
+        counter = draft.axis(Axis(draft.unused_name(str(name)), 1, kind="loop"))
+        costed = Index(0 if estimate is None else as_count(draft, estimate, "estimate"), counter.terms)
+        running = emit(draft, Op("loop", BOOL, (at,), index=costed))
+        try:
+            with self._guard(running) if differs else contextlib.nullcontext():
+                yield Value(draft, I64, None, counter)
+        finally:
+            draft.emit(Op("end", BOOL, (position(running),)))
 
     def _axis(self, axis: Axis, on: str | None) -> Value:
         value = Value(self._draft, I64, None, self._draft.axis(axis))

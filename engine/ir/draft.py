@@ -4,6 +4,7 @@ from collections import ChainMap
 
 from kprof.engine.core.errors import ProgramError
 from kprof.engine.core.site import Line, describe, user_line
+from kprof.engine.core.symbolic import Size
 from kprof.engine.ir.program import Axis, Index, Limits, Op, Param, Program
 from kprof.trace import text
 
@@ -14,6 +15,7 @@ class Draft:
     def __init__(self, name: str, limits: Limits) -> None:
         self.name, self.limits = name, limits
         self.params: list[Param] = []
+        self.shapes: dict[int, tuple[Size, ...]] = {}
         self.axes: list[Axis] = []
         self.ops: list[Op] = []
         self.lines: list[Line | None] = []
@@ -55,7 +57,7 @@ class Draft:
     def program(self) -> Program:
         """What there is so far, unverified and with no schedule."""
         parts = tuple(self.params), tuple(self.axes), tuple(self.ops)
-        return Program(*parts, (), self.name, tuple(self.lines), self.limits)
+        return Program(*parts, (), self.name, tuple(self.lines), self.limits, dict(self.shapes))
 
-    def error(self, problem: str) -> ProgramError:
-        return ProgramError(text.printable(f"kernel {self.name}: at {describe(user_line())}, {problem}"))
+    def error(self, problem: str, line: Line | None = None) -> ProgramError:
+        return ProgramError(text.printable(f"kernel {self.name}: at {describe(line or user_line())}, {problem}"))

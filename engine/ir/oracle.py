@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kprof.engine.core import ops, symbolic
+from kprof.engine.ir.aliases import Place, check_overlaps
 from kprof.engine.ir.evaluator import sizes_of
 from kprof.engine.ir.machine import Machine
 from kprof.engine.ir.program import Param, Program
@@ -44,6 +45,8 @@ class Executor:
                 raise diagnostic(program, f"{param.name} must be a contiguous NumPy array, in the host's byte order")
             if at in stored and not arg.flags.writeable:
                 raise diagnostic(program, f"{param.name} is stored to, and its array is read-only")
+        arrays = {at: args[at] for at, param in enumerate(program.params) if param.kind == "buffer"}
+        check_overlaps(program, args, {at: Place(None, x.ctypes.data, x.nbytes) for at, x in arrays.items()})
         self.begin([np.asarray(arg).reshape(-1) if isinstance(arg, np.ndarray) else arg for arg in args])()
 
     def begin(self, args: Sequence[Any]) -> Callable[[], None]:
@@ -69,7 +72,7 @@ def begin(program: Program, args: Sequence[Any]) -> Callable[[], None]:
 
 
 def check_arguments(program: Program, args: Sequence[Any]) -> None:
-    """Check the count, types and lengths of arguments. A buffer is anything with a dtype and a size."""
+    """Check the count, types and shapes of arguments. A buffer is anything with a dtype, a size and a shape."""
     if len(args) != len(program.params):
         names = ", ".join(param.name for param in program.params)
         raise diagnostic(program, f"it takes {len(program.params)} arguments ({names}), and was given {len(args)}")
@@ -78,15 +81,21 @@ def check_arguments(program: Program, args: Sequence[Any]) -> None:
         if param.kind != "buffer" and not _holds(param, arg):
             wanted = "size" if param.kind == "size" else f"number that fits {param.dtype}"
             raise diagnostic(program, f"{param.name} must be a {wanted}, not {arg!r}")
-    for param, arg in pairs:
+    sizes = sizes_of(program, args)
+    for at, (param, arg) in enumerate(pairs):
         if param.kind != "buffer":
             continue
         if param.dtype != getattr(arg, "dtype", None):
             given = getattr(arg, "dtype", type(arg).__name__)
             raise diagnostic(program, f"{param.name} must be a buffer of {param.dtype}, not {given}")
-        length = None if param.length is None else symbolic.value(param.length, sizes_of(program, args))
+        length = None if param.length is None else symbolic.value(param.length, sizes)
         if length is not None and symbolic.value(arg.size) != length:
             raise diagnostic(program, f"{param.name} must have {length} elements, not {arg.size}")
+        shape = tuple(symbolic.value(n, sizes) for n in program.shapes.get(at, ()))
+        if len(shape) == len(arg.shape) > 1 and shape != (found := tuple(map(symbolic.value, arg.shape))):
+            raise diagnostic(
+                program, f"{param.name} must have the shape {shape}, not {found}; reshape it if that is meant"
+            )
 
 
 def _holds(param: Param, arg: Any) -> bool:

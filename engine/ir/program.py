@@ -12,7 +12,7 @@ changes the result, and a back end may run threads in any order, in lockstep or 
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -171,6 +171,7 @@ class Program:
     name: str = field(default="kernel", compare=False)
     lines: tuple[Line | None, ...] = field(default=(), compare=False)  # the user's line for each op
     limits: Limits | None = field(default=None, compare=False)
+    shapes: Mapping[int, tuple[Size, ...]] = field(default_factory=dict, compare=False)  # of buffers declared with one
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
@@ -186,9 +187,7 @@ class Program:
     @cached_property
     def spans(self) -> tuple[tuple[int, ...], ...]:
         """For each op, the axes along which it varies."""
-        counters = set(self.axes_of("loop"))
-        found = self._flow(lambda op: {axis for axis, _ in op.index.terms} - counters)
-        return tuple(tuple(sorted(axes)) for axes in found)
+        return self.spans_under(None)
 
     @cached_property
     def from_memory(self) -> tuple[bool, ...]:
@@ -247,6 +246,12 @@ class Program:
     def axes_of(self, kind: str) -> tuple[int, ...]:
         return tuple(at for at, axis in enumerate(self.axes) if axis.kind == kind)
 
+    def spans_under(self, guard: int | None) -> tuple[tuple[int, ...], ...]:
+        """For each op, the axes along which it varies where a guard holds."""
+        counters = set(self.axes_of("loop"))
+        found = self._flow(lambda op: {axis for axis, _ in op.index.terms} - counters, self.conditions(guard))
+        return tuple(tuple(sorted(axes)) for axes in found)
+
     def accessed(self, kind: str) -> frozenset[int]:
         """The parameters that it loads from, or stores to."""
         return frozenset(op.param for op in self.ops if op.kind == kind)
@@ -279,14 +284,14 @@ class Program:
                 pending += self.ops[at].args if self.ops[at].name == "and" else ()
         return sorted(at for at in found if self.ops[at].name != "and")
 
-    def _flow(self, own: Callable[[Op], set[int]]) -> list[set[int]]:
-        """Each op's own marks joined with its operands', less the axes that it reduces."""
+    def _flow(self, own: Callable[[Op], set[int]], fixed: Collection[int] = ()) -> list[set[int]]:
+        """Each op's own marks joined with those of its operands that are not `fixed`, less the axes that it reduces."""
         found = [own(op) for op in self.ops]
         settled = False
         while not settled:
             settled = True
             for marks, op in zip(found, self.ops, strict=True):
-                marks.update(*(found[operand] for operand in op.operands))
+                marks.update(*(found[operand] for operand in op.operands if operand not in fixed))
                 marks.difference_update(op.axes)
                 if op.kind == "assign" and marks != found[op.args[0]]:
                     found[op.args[0]] |= marks

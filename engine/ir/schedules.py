@@ -131,8 +131,9 @@ def _with_threads(program: Program, dimension: str, count: int) -> Program:
         step = dict(index.terms).get(thread, 0)
         return index.plus(Index(0, ((outer, step),)), count - before)
 
-    axes = list(program.axes)
-    axes[outer], axes[thread] = axes[outer]._replace(per=count), axes[thread]._replace(extent=count)
+    assert isinstance(before, int)
+    axes, per = list(program.axes), program.axes[outer].per // before * count
+    axes[outer], axes[thread] = axes[outer]._replace(per=per), axes[thread]._replace(extent=count)
     ops = tuple(op._replace(index=rescaled(op.index)) for op in program.ops)
     return dataclasses.replace(program, axes=tuple(axes), ops=ops)
 
@@ -143,6 +144,8 @@ def _are_global_id(program: Program, outer: int, thread: int) -> bool:
     return (
         program.bindings.get(outer, "").startswith("grid")
         and thread in program.free
-        and program.axes[outer].per == threads
+        and isinstance(threads, int)
+        and program.axes[outer].per % threads == 0
+        and (threads == 1 or program.axes[outer].name.startswith("program_"))  # as `global_id` names it
         and all(strides.get(outer, 0) == strides.get(thread, 0) * threads for strides in all_strides)
     )

@@ -1,7 +1,7 @@
 """The values and variables of a program that is being built. Python's operators on them add ops."""
 
 import operator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from kprof.engine.core.symbolic import Size
 from kprof.engine.ir.draft import Draft
 from kprof.engine.ir.evaluator import identity
 from kprof.engine.ir.program import Index, Op
+
+# The ufuncs that Python's operators come to when a NumPy number is on their left.
+_OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "floor_divide": "floordiv"}
+_OPERATORS |= {"remainder": "mod", "power": "pow", "left_shift": "shl", "right_shift": "shr"}
+_OPERATORS |= {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "equal": "eq", "not_equal": "ne"}
+_OPERATORS |= {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
 
 
 class Value(Operators):
@@ -34,6 +40,19 @@ class Value(Operators):
 
     def __bool__(self) -> bool:
         raise self._draft.error("a value is only known when the kernel runs; use `with builder.guard(condition):`")
+
+    def __index__(self) -> NoReturn:
+        raise self._draft.error(
+            "a value is only known when the kernel runs; use `with builder.loop(count) as i:` for `range`, "
+            "`builder.apply` for math, and `astype` for a cast"
+        )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **options: Any) -> "Value":  # type: ignore[override]
+        name = ufunc.__name__
+        if name not in _OPERATORS or method != "__call__" or options:
+            example = name if name in ops.ELEMENTWISE else "exp"
+            raise self._draft.error(f'NumPy\'s {name} cannot take a value; use `builder.apply("{example}", ...)`')
+        return self._apply(_OPERATORS[name], *(each[()] if isinstance(each, np.ndarray) else each for each in given))
 
     def __getitem__(self, lane: int) -> "Value":
         """One lane of a vector."""
@@ -135,8 +154,34 @@ def as_index(draft: Draft, given: Any) -> Value:
 def as_size(draft: Draft, given: Any) -> Size:
     value = as_index(draft, given)
     if value._index is None or value._index.terms or value._held is not None:
-        raise draft.error("an extent is made of integers and size parameters")
+        raise draft.error("a length is made of integers and size parameters, with +, - and *")
     return value._index.offset
+
+
+def as_extent(draft: Draft, given: Any) -> tuple[Size, int]:
+    """A size and a divisor, whose quotient rounded up is the extent."""
+    value = as_index(draft, given)
+    if value._index is not None and not value._index.terms and value._held is None:
+        return value._index.offset, 1
+    return _quotient(draft, position(value))
+
+
+def _quotient(draft: Draft, at: int) -> tuple[Size, int]:
+    op = draft.ops[at]
+    if op.kind == "index" and not op.index.terms:
+        return op.index.offset, 1
+    if op.kind == "const" and op.dtype is I64:
+        return int(np.frombuffer(op.data, np.int64)[0]), 1
+    match op.name, [_quotient(draft, arg) for arg in op.args]:
+        case "neg", [(size, per)]:
+            return 1 - per - size, per
+        case "floordiv", [(size, per), (int(by), 1)] if by > 0:
+            return size - (by - 1) * per, per * by
+        case ("add", [(size, per), (whole, 1)]) | ("add", [(whole, 1), (size, per)]):
+            return size + whole * per, per
+        case "sub", [(size, per), (whole, 1)]:
+            return size - whole * per, per
+    raise draft.error("an extent is made of integers and size parameters, and may be divided with // by an integer")
 
 
 def as_count(draft: Draft, given: Any, what: str) -> int:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from kprof.engine.compiler.c.expressions import bits_of
 from kprof.engine.compiler.c.prelude import PRELUDE
 from kprof.engine.compiler.c.stages import Stage, Stages
 from kprof.engine.core import ops, symbolic
+from kprof.engine.core.errors import BuildError
 from kprof.engine.ir import oracle
 from kprof.engine.ir.evaluator import sizes_of
 from kprof.engine.ir.program import Program
@@ -43,10 +44,22 @@ class NativeKernel:
 
     def __call__(self, args: Sequence[Any]) -> None:
         """`args` has a flat array for each buffer parameter, and a number for each other one."""
-        if not self._run(args):
-            oracle.begin(self._program, args)()
+        self.prepare(args)()
 
-    def _run(self, args: Sequence[Any]) -> bool:
+    def prepare(self, args: Sequence[Any]) -> Callable[[], None]:
+        """Do any building that these arguments need, and return the call. If the build fails, the call raises."""
+        try:
+            in_c = self._bind(args)
+        except BuildError as error:
+            return functools.partial(_fail, error)
+
+        def run() -> None:
+            if in_c is None or not in_c():
+                oracle.begin(self._program, args)()
+
+        return run
+
+    def _bind(self, args: Sequence[Any]) -> Callable[[], bool] | None:
         words: list[int] = []
         for at, (param, arg) in enumerate(zip(self._program.params, args, strict=True)):
             if param.kind != "buffer":
@@ -55,12 +68,12 @@ class NativeKernel:
             flags = arg.flags
             usable = flags.c_contiguous and flags.aligned and (flags.writeable or at not in self._stored)
             if not usable or arg.dtype != param.dtype.dtype:
-                return False
+                return None
             words += arg.ctypes.data, arg.size
         homes = self._homes(args, words[::2])
         if homes not in self._builds:
             self._builds[homes] = _Build(Accesses(self._program, homes), self._stamp)
-        return self._builds[homes].run(args, words)
+        return functools.partial(self._builds[homes].run, args, words)
 
     def _homes(self, args: Sequence[Any], starts: Sequence[int]) -> tuple[int, ...]:
         """Buffers that overlap one that is stored to need a build that expects it."""
@@ -69,6 +82,10 @@ class NativeKernel:
             if homes[a] != homes[b] and -args[a].nbytes < starts[a] - starts[b] < args[b].nbytes:
                 homes = tuple(homes[a] if home == homes[b] else home for home in homes)
         return homes
+
+
+def _fail(error: BuildError) -> None:
+    raise error
 
 
 class _Layout(NamedTuple):

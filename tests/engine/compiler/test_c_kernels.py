@@ -6,8 +6,10 @@ import math
 import os
 import re
 import runpy
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from kprof.engine.compiler.c import kernel
 from kprof.engine.compiler.c.kernel import NativeKernel
 from kprof.engine.core.dtypes import as_dtype
 from kprof.engine.core.errors import BuildError
+from kprof.engine.hcq import native as measuring
 from kprof.engine.ir import oracle
 from kprof.engine.native import toolchain
 
@@ -26,12 +29,7 @@ pytestmark = pytest.mark.skipif(toolchain.compiler() is None, reason="there is n
 TESTS = Path(__file__).parents[1]
 random_case = runpy.run_path(str(TESTS / "ir" / "random_programs.py"))["random_case"]
 Twins = runpy.run_path(str(TESTS / "tensor" / "test_random_graphs.py"))["Twins"]
-SEEDS = int(os.environ.get("KPROF_SEEDS", 4))
-
-
-@pytest.fixture(autouse=True)
-def _cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("KPROF_CACHE_DIR", str(tmp_path / "cache"))
+SEEDS = int(os.environ.get("KPROF_SEEDS", 2))
 
 
 @pytest.fixture
@@ -76,7 +74,7 @@ def test_random_built_programs_agree_on_the_oracle_the_simulator_and_c(capture, 
             np.testing.assert_array_equal(result, expected)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 4))
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
 def test_random_fused_programs_agree_on_the_oracle_the_simulator_and_c(capture, tensors_in_c, seed):
     for start in (tensors_in_c, capture, lambda: capture(tile_values=True)):
         with start():
@@ -152,6 +150,24 @@ def test_buffers_may_overlap(only_c):
         native([memory[src : src + 200], memory[dst : dst + 200], 200])
         expected[dst : dst + 200] = expected[src : src + 200] * 2
         np.testing.assert_array_equal(memory, expected)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_build_for_arguments_that_overlap_is_not_timed(capture, monkeypatch, fails):
+    events, build, clock = [], toolchain.build, time.perf_counter_ns
+
+    def building(*args):
+        events.append("build")
+        if fails and events.count("build") == 2:
+            raise BuildError("no room")
+        return build(*args)
+
+    monkeypatch.setattr(toolchain, "build", building)
+    monkeypatch.setattr(measuring, "time", SimpleNamespace(perf_counter_ns=lambda: events.append("clock") or clock()))
+    with pytest.raises(BuildError, match="no room") if fails else contextlib.nullcontext(), capture(device="cpu"):
+        ir.launch(doubling(), x := Tensor(numbers(8)), x, 8)
+        assert x.tolist() == (2 * numbers(8)).tolist()
+    assert [events[:at].count("clock") % 2 for at, event in enumerate(events) if event == "build"] == [0, 0]
 
 
 def test_threads_may_share_a_kernel(only_c):

@@ -63,8 +63,7 @@ def takes(name, *types):
 
 
 @pytest.fixture(autouse=True)
-def _only_c(tmp_path, monkeypatch):
-    monkeypatch.setenv("KPROF_CACHE_DIR", str(tmp_path))
+def _only_c(monkeypatch):
     monkeypatch.delattr(oracle, "begin")  # which a kernel would fall back on
     with np.errstate(all="ignore"):
         yield

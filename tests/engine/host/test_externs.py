@@ -138,3 +138,13 @@ def test_with_no_compiler_functions_are_interpreted_and_only_externs_need_cffi(m
     assert (done.stdout, done.stderr) == ("2 False False 4\n", "")
     with pytest.raises(host.BuildError, match="no C compiler 'no-such-compiler'"):
         host.function(lambda: 80_417).link([], "compiled")
+
+
+def test_bytes_are_passed_as_a_copy_that_ends_in_a_zero():
+    strlen, text = host.extern("strlen", "u64", ["ptr"]), bytes(bytearray(b"hello"))
+    host.extern("memset", "ptr", ["ptr", "i32", "u64"])(text, 0, 5)
+    assert (strlen(text), strlen(b"")) == (5, 0)
+    with pytest.raises(host.HostError, match=r"text.encode\(\)"):
+        strlen("hello")
+    with pytest.raises(host.HostError, match="pass an array or bytes to the function"):
+        host.function(lambda: strlen(text))()

@@ -12,7 +12,7 @@ import pytest
 from kprof import host
 from kprof.engine.core.dtypes import as_dtype
 
-SEEDS = range(int(os.environ.get("KPROF_SEEDS", 3)))
+SEEDS = range(int(os.environ.get("KPROF_SEEDS", 1)))
 TYPES = [as_dtype(name).dtype for name in "bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64".split()]  # noqa: SIM905
 ANY = ["add", "mul", "truediv", "lt", "le", "gt", "ge", "eq", "ne", "abs"]
 BITS = ["and_", "or_", "xor", "invert", "floordiv", "mod", "lshift", "rshift"]

@@ -8,7 +8,10 @@ import pytest
 import kprof
 from kprof import Tensor, ir
 from kprof.engine.compiler import emit
+from kprof.engine.compiler.kernel import Compiler
+from kprof.engine.sim.device import load_device
 from kprof.trace.spans import Kind
+from kprof.trace.writer import Recorder
 
 
 @pytest.fixture(params=["oracle", "whole", "tiles"])
@@ -106,6 +109,49 @@ def test_a_vector_guard_masks_the_tail(run):
     run(b.finish(), 10, data, totals, picked)
     assert (data == (before * [1, 2, 3, 4]).ravel()[:10]).all()
     assert (totals == before.sum(1)).all() and (picked == before[:, 1]).all()
+
+
+@pytest.mark.parametrize(
+    "extent", [lambda n: (n + 3) // 4, lambda n: -(-n // 4), lambda n: 1 + n // 2 // 3, lambda n: n // 3 - 1]
+)
+def test_an_extent_may_be_a_quotient(run, extent):
+    b = ir.Builder("quotient")
+    n, out = b.size("n"), b.buffer("out", "i64")
+    out[b.global_id(covering=extent(n), threads=2)] = 1
+    for threads, size in ((2, 0), (2, 8), (2, 9), (1, 17), (3, 12), (3, 13)):
+        run(ir.with_launch(b.finish(), threads=threads), size, result := np.zeros(9, np.int64))
+        assert result.sum() == max(0, -(-extent(size) // threads) * threads)
+
+
+def test_a_numpy_number_may_be_on_the_left():
+    b = ir.Builder("left")
+    x, i = b.buffer("x", "f32"), b.axis("i", 3)
+    with b.guard(np.int64(0) < i):
+        x[i] = np.float32(2) - x[i]
+    ir.run_oracle(b.finish(), result := np.float32([5, 6, 7]))
+    assert result.tolist() == [5, -4, -5]
+
+
+def test_an_argument_of_the_same_rank_must_have_the_declared_shape(run):
+    b = ir.Builder("shaped")
+    b.buffer("x", "f32", (b.size("rows"), 3))[1, 0] = 99
+    with pytest.raises(ir.ProgramError, match=r"x must have the shape \(2, 3\), not \(3, 2\)"):
+        run(b.finish(), 2, floats(3, 2))
+    run(b.finish(), 2, flat := floats(6))
+    assert flat[3] == 99
+
+
+def test_a_small_scratchpad_that_makes_millions_of_commands_is_warned_of_once(this_line):
+    compiler = Compiler(load_device("npu", {"pe.scratchpad": "64 B"}), Recorder())
+    b = ir.Builder("large")
+    n, x, out = b.size("n"), b.buffer("x", "f32"), b.buffer("out", "f32")
+    i, j, k = (b.axis(name, n) for name in "ijk")
+    out[i * n + j] = b.contract(x[i * n + k], x[k * n + j], k)
+    program, line = b.finish(), this_line()
+    with pytest.warns(RuntimeWarning, match="a scratchpad of 64 B cuts it into about .* million PE commands") as caught:
+        for size in (8, 256, 512):
+            compiler.kernel(program, [size, None, None])
+    assert [(each.lineno, "of 256" in str(each.message)) for each in caught] == [(line, True)]
 
 
 def test_a_load_is_not_changed_by_a_later_store_and_sees_earlier_trips(run):

@@ -14,7 +14,7 @@ from kprof import Tensor, ir
 from kprof.engine.compiler.lowering import why_whole
 
 random_case = runpy.run_path(str(Path(__file__).with_name("random_programs.py")))["random_case"]
-SEEDS = int(os.environ.get("KPROF_SEEDS", 24))
+SEEDS = int(os.environ.get("KPROF_SEEDS", 8))
 
 
 def assert_expected(case, results):

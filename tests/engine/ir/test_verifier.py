@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 
 import numpy as np
 import pytest
@@ -101,6 +102,67 @@ def threads_shift_in_place(b, x, i):
     x[i + 1] = x[i]  # here
 
 
+@refused("races with the load at .* threads along program_x")
+def threads_of_a_domain_accumulate(b, x, i):
+    with b.guard(i == 0), b.domain(b.size("n"), threads=8):
+        x[0] += 1  # here
+
+
+@refused("races with the load at .* threads along i")
+def threads_that_have_not_returned_shift(b, x, i):
+    with b.guard(i >= b.scalar("n", "i64")):
+        b.return_()
+    with b.guard(i > 0):
+        x[i] = x[i - 1]  # here
+
+
+@refused("Python variable 'total' would change once, while the loop is built")
+def python_accumulates(b, x, i):
+    total = 0
+    with b.loop(3) as k:
+        total = total + x[8 + k]  # here
+        x[i] = total
+
+
+@refused("Python variable 'i' would change once")
+def python_advances_an_index(b, x, i):
+    with b.loop(3):
+        x[i] = 0
+        i += 8  # here
+
+
+@refused("Python variable 'v' would change once, while the guard is built")
+def python_replaces_under_a_guard(b, x, i):
+    v = x[i]
+    with b.guard(v < 0):
+        v = v * 0  # here
+    x[i] = v
+
+
+@refused("Python variable 'v'")
+def python_chooses_between_guards(b, x, i):
+    with b.guard(i < 4):
+        v = x[i]
+    with b.guard(i >= 4):
+        v = -x[i]  # here
+    x[i] = v
+
+
+@refused("Python variable 'flag'")
+def python_sets_a_flag(b, x, i):
+    flag = 0
+    with b.guard(x[i] < 0):
+        flag = 1  # here
+    x[i] = flag
+
+
+@refused("Python's `return` would leave the guard")
+def python_returns(b, x, i):
+    with b.guard(i > 4):
+        return  # here
+    x[i] = 1
+
+
 @refused(r"op %2 \(mul\) .* passes the limit of 2 ops", ops=2)
 def too_many_ops(b, x, i):
     x[i] * 2  # here
@@ -159,6 +221,11 @@ def test_a_bad_program_is_refused_at_its_line(write, words, limits):
         (lambda b, x, i: b.bind(i + 1, "grid.x"), "expected an axis"),
         (lambda b, x, i: b.guard(i).__enter__(), "a guard must be a bool, not i64"),
         (lambda b, x, i: 1 if i > 0 else 0, "only known when the kernel runs"),
+        (lambda b, x, i: [x[k] for k in b.loop(3)], "write `with builder.loop"),
+        (lambda b, x, i: range(b.size("n")), "use `with builder.loop"),
+        (lambda b, x, i: math.exp(x[i]), "`builder.apply` for math"),
+        (lambda b, x, i: np.tanh(x[i]), 'use `builder.apply."tanh"'),
+        (lambda b, x, i: b.axis("j", 8 // b.size("n")), "may be divided with // by an integer"),
         (lambda b, x, i: x[ir.Builder("other").axis("i", 2)], "belongs to another builder"),
     ],
 )
@@ -175,6 +242,37 @@ def test_one_thread_may_store_for_all_under_a_guard():
         x[0] += i.astype("f32")
     ir.run_oracle(b.finish(), result := np.ones(1, np.float32))
     assert result[0] == 6
+
+
+def test_threads_under_a_guard_may_all_store_the_same_value():
+    b = ir.Builder("same")
+    x = b.buffer("x", "f32")
+    with b.domain(5, threads=4):
+        x[0] = x[1] * 2
+    ir.run_oracle(b.finish(), result := np.ones(2, np.float32))
+    assert result[0] == 2
+
+
+def test_python_names_may_be_reused():
+    b = ir.Builder("reuse")
+    x, y, i, total = b.buffer("x", "f32"), b.buffer("y", "f32"), b.axis("i", 4), 0
+    for step in range(2):
+        with b.guard(i + step < 4):
+            v = x[i + step]
+        total = total + v
+    with b.guard(i > 0):
+        v = x[i - 1]
+    total, first = total + v, 0
+    with b.guard(i == 0):
+        first = x[i]
+    for _ in range(2):
+        with b.loop(2) as k:
+            k = k + 1
+            v = k.astype("f32")
+            y[i] += v
+    y[i] += total + first
+    ir.run_oracle(b.finish(), np.float32([1, 2, 4, 8]), result := np.zeros(4, np.float32))
+    assert result.tolist() == [10, 13, 20, 18]
 
 
 def test_an_unchanged_program_is_verified_once(monkeypatch, capture):

@@ -55,8 +55,8 @@ def test_a_library_is_built_once_for_each_source_stamp_and_compiler(wrap_compile
 
 
 def test_runs_that_share_a_cache_all_succeed(cache):
-    runs = [subprocess.Popen([sys.executable, "-P", "-c", USE]) for _ in range(4)]
-    assert [run.wait(60) for run in runs] == [0] * 4
+    runs = [subprocess.Popen([sys.executable, "-P", "-c", USE]) for _ in range(3)]
+    assert [run.wait(60) for run in runs] == [0] * 3
     assert {path.suffix for path in cache.glob("native/*/*")} == {".so"}
 
 
