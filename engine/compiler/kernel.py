@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -36,6 +35,7 @@ from kprof.trace.writer import Recorder
 
 VERSION = 2  # part of every stamp; raise it when the same program comes to give other commands
 _SLOW_COMMANDS = 1_000_000  # so many take tens of seconds to simulate
+_AMPLE_BYTES = 1 << 20  # a kernel that is as slow with this much scratchpad is simply large
 
 Begin = Callable[[], Callable[[], None]]  # it reads a kernel's arguments, and returns what writes the results
 
@@ -195,7 +195,7 @@ class Compiler:
         """Say so, once, if a small scratchpad makes for so many commands that the run will seem to hang."""
         if self._warned or (commands := tiling.commands(geometry)) < _SLOW_COMMANDS:
             return
-        if commands > 4 * Search(geometry, self.device).best(sys.maxsize).commands(geometry):
+        if commands > 4 * Search(geometry, self.device).best(_AMPLE_BYTES).commands(geometry):
             self._warned, program = True, geometry.program
             message = (
                 f"kernel {program.name} will be slow to simulate: a scratchpad of "
