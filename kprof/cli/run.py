@@ -15,7 +15,7 @@ import click
 from kprof.cli.errors import BadInput
 from kprof.session.request import Request
 
-DEMOS = ("transformer", "attention", "pipeline", "parallel")
+DEMOS = ("transformer", "attention", "pipeline", "parallel", "softmax")
 
 _OPTIONS = [
     click.option("--headless", is_flag=True, help="No TUI: print a summary. Implied when output is not a terminal."),
@@ -62,6 +62,7 @@ def demo(name: str, **options: Any) -> None:
     attention    attention as a tile kernel
     pipeline     copy and compute queues that overlap
     parallel     a tensor-parallel block and its all-reduces, on npu-x4
+    softmax      a tile kernel with a bug, for the tutorial
     """
     options["device"] = options["device"] or ("npu-x4" if name == "parallel" else None)
     sys.exit(_run(str(Path(__file__).parent.parent / "demos" / f"{name}.py"), **options))

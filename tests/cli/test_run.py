@@ -57,7 +57,7 @@ def test_the_kernel_demos_agree_with_numpy(cli, name):
     assert float(re.search(r"difference from NumPy: (\S+)", done.stdout)[1]) < 1e-4
 
 
-@pytest.mark.parametrize("name", ["transformer", "attention", "pipeline"])
+@pytest.mark.parametrize("name", ["transformer", "attention", "pipeline", "parallel", "softmax"])
 def test_each_demo_takes_the_same_time_without_values_and_points_at_its_own_lines(cli, tmp_path, name):
     assert cli("demo", name, "--tile-values").returncode == 0
     assert cli("demo", name, "--no-values", "-o", "bare.kprof").returncode == 0

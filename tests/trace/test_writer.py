@@ -21,7 +21,7 @@ def eventually(condition):
 
 def test_every_column_of_every_table_comes_back(handmade):
     def value(at, hint):
-        return {str: f"名'\"{at}", bytes: bytes([0, 255, at])}.get(hint, 2**62 + at)
+        return {str: f"名'\"{at}", bytes: bytes([0, 255, at]), float | None: at / 3}.get(hint, 2**62 + at)
 
     kinds = [kind for kind in schema.TABLES if kind is not schema.Meta]
     rows = [kind(*(value(*field) for field in enumerate(kind.__annotations__.values()))) for kind in kinds]
