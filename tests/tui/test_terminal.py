@@ -33,7 +33,7 @@ GATED = """
 
 
 class Terminal:
-    def __init__(self, folder, *args):
+    def __init__(self, folder, *args, entry=("-m", "kprof")):
         self.master, self.slave = pty.openpty()
         fcntl.ioctl(self.slave, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
         self.modes = termios.tcgetattr(self.slave)
@@ -41,7 +41,7 @@ class Terminal:
         self._stream = pyte.ByteStream(self.screen)
         env = {key: value for key, value in os.environ.items() if key not in ("COLUMNS", "LINES")}
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "kprof", *map(str, args)],
+            [sys.executable, *entry, *map(str, args)],
             cwd=folder,
             env=env | {"TERM": "xterm-256color", "PYTHONUTF8": "1"},
             stdin=self.slave,
@@ -96,8 +96,8 @@ class Terminal:
 def terminal(tmp_path):
     opened = []
 
-    def start(*args):
-        opened.append(Terminal(tmp_path, *args))
+    def start(*args, **options):
+        opened.append(Terminal(tmp_path, *args, **options))
         return opened[-1]
 
     yield start
@@ -228,3 +228,16 @@ def test_quitting_ends_a_second_run_that_is_under_way(terminal, script, cli, tmp
     session.until(lambda: (tmp_path / "asleep").exists())
     session.type("\x03")
     assert session.finish()[0] == 0 and script_is_gone(tmp_path)
+
+
+def test_a_crash_restores_the_terminal_and_ends_a_paused_script(terminal, script, tmp_path):
+    faulty = (
+        "import runpy; from kprof.tui.debugger import Debugger; Debugger.action_first = lambda _: 1 / 0; "
+        "runpy.run_module('kprof', run_name='__main__')"
+    )
+    body = "import os\nopen('pid', 'w').write(str(os.getpid()))\nbreakpoint()"
+    session = terminal("run", script(body), entry=("-c", faulty))
+    session.expect("paused: breakpoint()")
+    session.type("g")
+    status, printed = session.finish()
+    assert status == 1 and "ZeroDivisionError" in printed and script_is_gone(tmp_path)
