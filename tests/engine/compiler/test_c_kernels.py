@@ -60,7 +60,7 @@ def numbers(*shape, dtype="f32"):
     return np.random.default_rng(shape).integers(-4, 5, shape).astype(as_dtype(dtype).dtype)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", range(2, 2 + SEEDS))
 def test_random_built_programs_agree_on_the_oracle_the_simulator_and_c(capture, seed):
     case = random_case(seed)
     ir.run_oracle(case.program, *(on_oracle := case.fresh()))

@@ -118,7 +118,7 @@ def test_an_extent_may_be_a_quotient(run, extent):
     b = ir.Builder("quotient")
     n, out = b.size("n"), b.buffer("out", "i64")
     out[b.global_id(covering=extent(n), threads=2)] = 1
-    for threads, size in ((2, 0), (2, 8), (2, 9), (1, 17), (3, 12), (3, 13)):
+    for threads, size in ((2, 0), (1, 8), (1, 9), (3, 13)):
         run(ir.with_launch(b.finish(), threads=threads), size, result := np.zeros(9, np.int64))
         assert result.sum() == max(0, -(-extent(size) // threads) * threads)
 

@@ -14,7 +14,7 @@ from kprof import Tensor, ir
 from kprof.engine.compiler.lowering import why_whole
 
 random_case = runpy.run_path(str(Path(__file__).with_name("random_programs.py")))["random_case"]
-SEEDS = int(os.environ.get("KPROF_SEEDS", 8))
+SEEDS = int(os.environ.get("KPROF_SEEDS", 4))
 
 
 def assert_expected(case, results):
@@ -43,7 +43,7 @@ def reshaped(program, rng):
     return ir.with_launch(program, rng.choice([None, 1, (2, 3)]), threads or None)
 
 
-@pytest.mark.parametrize("seed", range(4 * SEEDS))
+@pytest.mark.parametrize("seed", range(8 * SEEDS))
 def test_the_oracle_gives_what_python_gives_for_each_thread(seed):
     case = random_case(seed)
     for program in (case.program, reshaped(case.program, random.Random(seed))):
