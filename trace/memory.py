@@ -24,7 +24,7 @@ _CHANGES = " UNION ALL ".join(
     f"SELECT {time}, {sign}size_bytes FROM buffers WHERE {time} > ?1 AND {time} <= ?2 AND placement != 'mapped'"
     for time, sign in (("start_ps", ""), ("end_ps", "-"))
 )
-_NOTABLE = 1024
+_NOTABLE = 4096
 
 
 class Peak(NamedTuple):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from textual.widget import Widget
 
@@ -51,23 +51,41 @@ class Analysis(Generic[Question, Answer]):
             self._owner.run_worker(self._catch_up)  # type: ignore[arg-type]  # a coroutine would warn if never begun
 
     async def _catch_up(self) -> None:
-        asked = None
-        while self._asked is not None and asked is not self._asked:
-            if not self._urgent.is_set():
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._urgent.wait(), max(0, self._rested - time.monotonic()))
-            self._urgent.clear()
-            asked, began = self._asked, time.monotonic()
-            try:
-                self.answer, self.error = await asyncio.to_thread(self._answer, asked[0]), ""
-            except TraceError as error:
-                self.answer, self.error = None, str(error)
-                self._owner.post_message(Canvas.Unreadable(error))
-            self.question = asked[0]
-            self._rested = time.monotonic() + _REST * (time.monotonic() - began)
-            self._done()
-        self._running = False
+        answered = None
+        try:
+            while self._asked is not None and answered is not self._asked:
+                if not self._urgent.is_set():
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._urgent.wait(), max(0, self._rested - time.monotonic()))
+                self._urgent.clear()
+                asked, began = self._asked, time.monotonic()
+                try:
+                    self.answer, self.error = await asyncio.to_thread(self._answer, asked[0]), ""
+                except _Unwanted:
+                    continue
+                except TraceError as error:
+                    self.answer, self.error = None, str(error)
+                    self._owner.post_message(Canvas.Unreadable(error))
+                answered, self.question = asked, asked[0]
+                self._rested = time.monotonic() + _REST * (time.monotonic() - began)
+                self._done()
+        finally:
+            self._running = False
 
     def _answer(self, question: Question) -> Answer:
-        with Trace(self._path) as trace:
+        with _Reader(self._path) as trace:
+            trace.wanted = lambda: self._running and self._asked is not None and self._asked[0] == question
             return self._work(trace, question)
+
+
+class _Unwanted(Exception):
+    """The question has changed, or the debugger is closing and would wait for the thread."""
+
+
+class _Reader(Trace):
+    wanted: Callable[[], bool] | None = None
+
+    def select(self, sql: str, *params: object) -> list[Any]:
+        if self.wanted and not self.wanted():
+            raise _Unwanted
+        return super().select(sql, *params)

@@ -27,7 +27,7 @@ FAULTY = """
 
 
 async def test_each_finding_is_listed_explained_and_gone_to(debug, recorded):
-    async with debug(recorded(FAULTY), size=(200, 40)) as ui:
+    async with debug(recorded(FAULTY), size=(180, 26)) as ui:
         findings = ui.trace.findings
         assert [finding.kind for finding in findings] == ["out-of-bounds", "out-of-memory", "deadlock"]
         for finding in findings:

@@ -55,7 +55,10 @@ async def test_commands_and_tiles_are_the_programs_and_enter_goes_to_a_command(d
         rows = screen.trace.detail(launch)
         gemm = rows[(rows["program"] == 1) & (rows["kind"] == Kind.GEMM)][0]
         assert screen.cursor == (1, gemm["start_ps"])
-        start, takes = gemm["start_ps"] - rows["start_ps"][rows["program"] == 1].min(), gemm["end_ps"] - gemm["start_ps"]
+        start, takes = (
+            gemm["start_ps"] - rows["start_ps"][rows["program"] == 1].min(),
+            gemm["end_ps"] - gemm["start_ps"],
+        )
         line = screen.trace.location(int(gemm["source_id"])).line
         assert screen.row("CommandsPane", "›") == (
             f"›▶ gemm 64×64×64 +{text.duration(start, 4)} {text.duration(takes)} gemm :{line}"

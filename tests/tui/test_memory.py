@@ -2,8 +2,12 @@
 
 from textual import events
 
-from kprof.trace import schema, text, totals
+from kprof.trace import memory, schema, text, totals
+from kprof.trace.reader import Trace
 from kprof.trace.state import state_at
+from kprof.trace.tracks.window import Window
+from kprof.trace.writer import Writer
+from kprof.tui.memory import picture
 from kprof.tui.memory.chart import MARGIN
 
 
@@ -26,7 +30,7 @@ def spot(ui, time_ps, address):
 
 
 async def test_a_planned_arena_its_peak_and_its_reuse(debug, demo):
-    async with debug(demo("transformer"), size=(160, 50)) as ui:
+    async with debug(demo("transformer"), size=(160, 36)) as ui:
         trace = ui.trace
         (arena,) = trace.rows(schema.Arena, "WHERE kind = 'compute'")
         own = trace.rows(schema.Buffer, "WHERE arena_id = ? ORDER BY id", arena.id)
@@ -100,7 +104,7 @@ async def test_choosing_arenas_and_seeing_shards(debug, demo):
         for key, name in (("]", "compute#1@hbm1"), ("escape", "hbm1"), ("[", "hbm0"), ("n", "hbm0")):
             await press(ui, key)
             assert shown() == name and "held" in ui.text("MapPane")
-        await ui.pilot.resize_terminal(200, 70)
+        await ui.pilot.resize_terminal(110, 50)
         await ui.pilot.pause()
         assert "▪ h.0.up" in ui.text("MapPane")
         inner = trace.rows(schema.Arena, "WHERE name = 'compute#1@hbm0'")[0]
@@ -127,3 +131,18 @@ async def test_a_run_with_no_memory_says_so(debug, capture):
     async with debug(run.path) as ui:
         await press(ui, "3", "]", "down", "enter", "m")
         assert "No memory has been allocated" in ui.text("MapPane") and "No buffer has been live" in ui.text("Notice")
+
+
+def test_a_crowd_is_sampled_and_keeps_its_largest_and_those_in_use(tmp_path, monkeypatch):
+    monkeypatch.setattr(picture, "_MOST_TENANTS", 64)
+    monkeypatch.setattr(memory, "_NOTABLE", 4)
+    writer = Writer(tmp_path / "crowd.kprof")
+    writer.put(schema.Arena(1, "hbm0", "memory", 4096, None, None, 0, None))
+    for id in range(1, 1001):
+        writer.put(schema.Buffer(id, "x", 1, 0, 400 if id == 555 else 100, 0, "u8", "[]", 1, None, id - 1, id))
+    writer.close("complete")
+    with Trace(writer.path) as trace:
+        drawn = picture.Picture(trace, memory.layout(trace, 1), Window(0, 1000, 10), 4)
+        rows = ["".join(cells.chars) for cells in drawn.marked({222: "read"}, range(0))]
+    assert drawn.sampled and drawn.owner(6, 0) == 555 and drawn.owner(2, 3) == 222
+    assert rows[0] == "      ▏   " and rows[3][2] == "R" and "░" in rows[3]

@@ -24,7 +24,7 @@ def names(ui):
 
 
 async def test_totals_sort_regroup_and_lead_to_the_slowest_launch(debug, demo):
-    async with debug(demo("transformer"), size=(140, 60)) as ui:
+    async with debug(demo("transformer"), size=(110, 44)) as ui:
         kernels = json.loads(report(ui.trace, "json"))["kernels"]
         times, counts = Counter(), Counter(kernel["name"] for kernel in kernels)
         for kernel in kernels:
@@ -43,7 +43,9 @@ async def test_totals_sort_regroup_and_lead_to_the_slowest_launch(debug, demo):
         assert f"{slowest.flops * 1e12 / slowest.duration_ps / roof:.0%} of its roof" in ui.text("RooflinePane")
         assert "32-bit GEMM 32.8T" in ui.text("RooflinePane") and "1 HBM 800 GB/s" in ui.text("RooflinePane")
 
-        await press(ui, "right", "right")
+        await ui.press("b")
+        assert ui.app.screen.field.value == top
+        await press(ui, "escape", "right", "right")
         assert [counts[name] for name in names(ui)] == sorted(counts.values(), reverse=True)
         await press(ui, "-")
         assert [counts[name] for name in names(ui)] == sorted(counts.values())

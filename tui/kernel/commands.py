@@ -66,7 +66,10 @@ class CommandsPane(ProgramPane, ChoicesPane):
         state = "done" if end_ps <= time_ps else "running" if start_ps <= time_ps else "queued"
         engine, what, amount = programs.describe(self.trace, command, self._arguments)
         where = self.trace.location(int(command["source_id"]))
-        times = "+" + text.duration(start_ps - int(self.inspector.life["start_ps"]), 4), text.duration(end_ps - start_ps)
+        times = (
+            "+" + text.duration(start_ps - int(self.inspector.life["start_ps"]), 4),
+            text.duration(end_ps - start_ps),
+        )
         inks = ENGINE_INKS[engine], "plain" if state == "running" else "muted"
         row = line(
             "›" if index == self.chosen and self.has_focus else " ",

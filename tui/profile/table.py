@@ -1,5 +1,6 @@
 """The totals, as a table that sorts by any column."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from textual import events
 from textual.binding import Binding, BindingType
 
 from kprof.trace import profile, text
+from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.errors import TraceError
 from kprof.trace.profile import RUN, By, Group, Key
 from kprof.trace.reader import Trace
@@ -120,6 +122,12 @@ class TotalsPane(ChoicesPane):
                 self.post_message(Go(moves.at_kernel(self.trace, self.group.slowest)))
         except TraceError as error:
             self.post_message(self.Unreadable(error))
+
+    def breakpoint(self, frame: Frame) -> Breakpoint | None:
+        by, value = self.group.key if self.group else RUN
+        if by == "line" and (where := self.trace.location(int(value))):
+            return Breakpoint("line", os.path.basename(where.file), where.line)
+        return Breakpoint("kernel", str(value)) if by == "kernel" else None
 
     def action_sort(self, step: int) -> None:
         self._sort_by((self._column + step) % len(_COLUMNS))
