@@ -142,6 +142,8 @@ def measure(path: Path, view: str) -> dict[str, float]:
 
             await pilot.pause()
             found = {"first screen": 1000 * time.thread_time()}
+            if app.debugger.frame is None:
+                raise SystemExit(f"the debugger cannot read {path}; if it was kept from another version, remove it")
             (found["open the view"],) = await press(str(TITLES.index(view) + 1))
             await app.workers.wait_for_complete()
             idle = statistics.median(await press(*["f12"] * PRESSES))

@@ -65,9 +65,9 @@ def _launches_over(trace: Trace, time_ps: int) -> list[schema.Launch]:
 def _launch_instants(trace: Trace, launch: schema.Launch, time_ps: int, forward: bool) -> Iterator[np.ndarray]:
     yield np.array([launch.middle_ps])
     for stream in ("spans", "programs"):
-        for id, start_ps, end_ps, _ in trace.chunk_index(launch, stream):
+        index = trace.chunk_index(launch, stream)
+        yield np.array([start_ps if forward else end_ps for _, start_ps, end_ps, _ in index], np.int64)
+        for id, start_ps, end_ps, _ in index:
             if start_ps <= time_ps <= end_ps:
                 rows = trace.chunk(launch, id)
                 yield np.concatenate([rows["start_ps"], rows["end_ps"]])
-            else:
-                yield np.array([start_ps if forward else end_ps])

@@ -6,7 +6,7 @@ import numpy as np
 
 from kprof.trace import schema
 from kprof.trace.reader import Location, Trace
-from kprof.trace.spans import WAITS, Kind
+from kprof.trace.spans import WAITS, Kind, joined
 
 #: Of a larger grid, a state lists the resident programs and this many of the queued and of the finished.
 LISTED_PROGRAMS = 256
@@ -43,27 +43,28 @@ def greenlets_at(trace: Trace, launch: schema.Launch, time_ps: int) -> tuple[lis
     if not loaded:
         return [], ProgramCounts(queued=launch.programs)
 
-    programs = np.concatenate([trace.chunk(launch, id) for id in loaded])
-    programs = programs[np.argsort(programs["program"])]
-    queued = programs[programs["start_ps"] > time_ps]
-    finished = programs[programs["end_ps"] <= time_ps]
-    resident = programs[(programs["start_ps"] <= time_ps) & (programs["end_ps"] > time_ps)]
+    programs = joined(trace.chunk(launch, id) for id in loaded)
+    order = np.argsort(programs["program"], kind="stable")
+    begun, ended = (programs["start_ps"] <= time_ps)[order], (programs["end_ps"] <= time_ps)[order]
+    queued, finished, resident = order[~begun], order[ended], order[begun & ~ended]
 
-    def plain(row: np.void, state: str, source_id: int | None) -> GreenletState:
-        return GreenletState(launch.id, int(row["pe"]), int(row["program"]), state, trace.location(source_id))
+    def listed(chosen: np.ndarray) -> list[tuple[int, int, int, int]]:
+        return programs.take(chosen)[["kind", "pe", "program", "source_id"]].tolist()  # type: ignore[no-any-return]
 
-    states = [plain(row, "queued", launch.source_id) for row in queued[:LISTED_PROGRAMS]]
+    own_line = trace.location(launch.source_id)
+    states = [GreenletState(launch.id, pe, at, "queued", own_line) for _, pe, at, _ in listed(queued[:LISTED_PROGRAMS])]
     states += [
-        plain(row, "done" if row["kind"] == Kind.DONE else "failed", int(row["source_id"]))
-        for row in finished[-LISTED_PROGRAMS:]
+        GreenletState(launch.id, pe, program, "done" if kind == Kind.DONE else "failed", trace.location(source_id))
+        for kind, pe, program, source_id in listed(finished[-LISTED_PROGRAMS:])
     ]
-    current = _current_spans(trace, launch, time_ps)
-    for row in resident:
-        span = current.get(int(row["program"]))
+    current, names = _current_spans(trace, launch, time_ps), argument_names(trace, launch)
+    for _, pe, program, _ in listed(resident):
+        span = current.get(program)
         if span is None or span["kind"] == Kind.CPU:
-            states.append(plain(row, "running", launch.source_id if span is None else int(span["source_id"])))
+            source = own_line if span is None else trace.location(int(span["source_id"]))
+            states.append(GreenletState(launch.id, pe, program, "running", source))
         else:
-            states.append(_waiting(trace, launch, span))
+            states.append(_waiting(trace, launch, span, names))
 
     done = len(finished) + sum(count for _, count in earlier[:-1])
     counts = ProgramCounts(launch.programs - done - len(resident), len(resident), done)
@@ -78,15 +79,15 @@ def argument_names(trace: Trace, launch: schema.Launch) -> dict[int, str]:
 
 def _current_spans(trace: Trace, launch: schema.Launch, time_ps: int) -> dict[int, np.void]:
     """For each resident program its CPU command or its wait: between them they cover its whole life."""
-    rows = trace.detail(launch, at_ps=time_ps)
-    own = np.isin(rows["kind"], [Kind.CPU, *WAITS]) & (rows["start_ps"] <= time_ps) & (rows["end_ps"] > time_ps)
+    rows = trace.under_way(launch, time_ps)
+    own = np.isin(rows["kind"], [Kind.CPU, *WAITS])
     return {int(row["program"]): row for row in rows[own]}
 
 
-def _waiting(trace: Trace, launch: schema.Launch, span: np.void) -> GreenletState:
+def _waiting(trace: Trace, launch: schema.Launch, span: np.void, names: dict[int, str]) -> GreenletState:
     what = WAITS[Kind(span["kind"])]
     if span["arg"] >= 0:
-        what += f" of {argument_names(trace, launch).get(int(span['arg']), '?')}"
+        what += f" of {names.get(int(span['arg']), '?')}"
     elif span["op"]:
         what += f" {trace.row(schema.Name, int(span['op'])).text}"
     source = trace.location(int(span["source_id"]))

@@ -64,8 +64,7 @@ def in_flight(trace: Trace, launches: list[schema.Launch], copies: list[schema.C
     """For each busy link, the transfers of these running launches and copies that are under way."""
     found = [each for copy in copies for each in of_copy(trace, copy)]
     for launch in launches:
-        rows = trace.detail(launch, at_ps=time_ps)
-        for link, moving in by_link(trace, rows[(rows["start_ps"] <= time_ps) & (rows["end_ps"] > time_ps)]):
+        for link, moving in by_link(trace, trace.under_way(launch, time_ps)):
             found += stretches(link, moving)
     return _totals(found)
 
@@ -89,12 +88,12 @@ def by_link(trace: Trace, rows: Spans) -> Iterator[tuple[Link, Spans]]:
     order = np.flatnonzero(own != far)
     order = order[np.argsort(pairs[order], kind="stable")]
     for group in np.split(order, np.flatnonzero(np.diff(pairs[order])) + 1) if len(order) else ():
-        yield _link(trace, int(sources[group[0]]), int(targets[group[0]])), rows[moving[group]]
+        yield _link(trace, int(sources[group[0]]), int(targets[group[0]])), rows.take(moving[group])
 
 
 def stretches(link: Link, rows: Spans) -> list[Traffic]:
     """Some transfers on one link, joined where they leave no gap."""
-    rows = rows[np.argsort(rows["start_ps"])]
+    rows = rows.take(np.argsort(rows["start_ps"]))
     reached = np.maximum.accumulate(rows["end_ps"])
     firsts = np.flatnonzero(np.append(True, rows["start_ps"][1:] > reached[:-1]))
     ends, counts = np.maximum.reduceat(reached, firsts), np.diff(firsts, append=len(rows))

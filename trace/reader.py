@@ -242,20 +242,25 @@ class Trace:
 
     def chunk(self, launch: schema.Launch, chunk_id: int) -> spans.Spans:
         """A chunk's rows as they happened in this launch: absolute times, and every row with its line."""
-        rows = self._chunk(chunk_id).copy()
-        rows["start_ps"] += launch.start_ps
-        rows["end_ps"] += launch.start_ps
-        rows["source_id"][rows["source_id"] == 0] = launch.source_id or 0
-        return rows
+        return _placed(launch, spans.joined([self._chunk(chunk_id)]))
 
     def detail(self, launch: schema.Launch, stream: str = "spans", at_ps: int | None = None) -> spans.Spans:
         """A launch's `spans`, `programs` or `tiles`: all of them, or those of the chunks that reach `at_ps`."""
         parts = [
-            self.chunk(launch, id)
+            self._chunk(id)
             for id, start_ps, end_ps, _ in self.chunk_index(launch, stream)
             if at_ps is None or start_ps <= at_ps <= end_ps
         ]
-        return np.concatenate(parts) if parts else np.empty(0, spans.DTYPE)
+        return _placed(launch, spans.joined(parts))
+
+    def under_way(self, launch: schema.Launch, time_ps: int) -> spans.Spans:
+        """The PE commands and waits of a launch that had begun at `time_ps` and had not ended."""
+        since_ps, parts = time_ps - launch.start_ps, []
+        for id, start_ps, end_ps, _ in self.chunk_index(launch, "spans"):
+            if start_ps <= time_ps < end_ps:
+                rows = self._chunk(id)
+                parts.append(rows.take(np.flatnonzero((rows["start_ps"] <= since_ps) & (rows["end_ps"] > since_ps))))
+        return _placed(launch, spans.joined(parts))
 
     def _read_chunk(self, chunk_id: int) -> spans.Spans:
         chunk = self.row(schema.Chunk, chunk_id)
@@ -268,6 +273,13 @@ class Trace:
 def open_trace(path: str | os.PathLike[str]) -> Trace:
     """Open a `.kprof` file, finished or still growing. This never runs code from it."""
     return Trace(path)
+
+
+def _placed(launch: schema.Launch, rows: spans.Spans) -> spans.Spans:
+    rows["start_ps"] += launch.start_ps
+    rows["end_ps"] += launch.start_ps
+    rows["source_id"][rows["source_id"] == 0] = launch.source_id or 0
+    return rows
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -6,6 +6,7 @@ Times are relative to the launch's start and
 addresses to its arguments, so that repeats of a launch share one detail.
 """
 
+from collections.abc import Iterable
 from enum import IntEnum
 
 import numpy as np
@@ -103,3 +104,8 @@ def decode(data: bytes, count: int) -> Spans:
     rows["start_ps"] = np.cumsum(rows["start_ps"])
     rows["end_ps"] += rows["start_ps"]
     return rows
+
+
+def joined(parts: Iterable[Spans]) -> Spans:
+    """A new array of all their rows. NumPy would copy structured arrays field by field, which is slower."""
+    return np.concatenate([np.empty(0, "<i8"), *(part.view("<i8") for part in parts)]).view(DTYPE)

@@ -10,7 +10,7 @@ from kprof.trace import links, schema, text
 from kprof.trace.errors import TraceError
 from kprof.trace.greenlets import argument_names
 from kprof.trace.reader import Trace
-from kprof.trace.spans import DTYPE, ENGINES, WAITS, Kind, Spans
+from kprof.trace.spans import ENGINES, WAITS, Kind, Spans, joined
 from kprof.trace.tracks.model import Item, Lane
 from kprof.trace.tracks.window import Shares, Times, Window
 
@@ -37,8 +37,7 @@ class Activity:
         self._pes = chips * cubes * pes
         self._launches = [launch for launch, _ in found]
         self._firsts = np.cumsum([0, *(len(rows) for _, rows in found)])
-        # As plain integers, since NumPy joins structured arrays field by field.
-        self._rows = np.concatenate([np.empty(0, np.int64), *(rows.view(np.int64) for _, rows in found)]).view(DTYPE)
+        self._rows = joined(rows for _, rows in found)
         self._arguments = lru_cache(maxsize=None)(lambda launch: argument_names(trace, launch))
         self._name = lru_cache(maxsize=None)(lambda id: trace.row(schema.Name, id).text if id else "")
 
@@ -79,7 +78,7 @@ class Activity:
 
     @cached_property
     def transfers(self) -> dict[links.Link, Spans]:
-        return dict(links.by_link(self._trace, self._rows[self._order[self._slice("dma", range(self._pes))]]))
+        return dict(links.by_link(self._trace, self._rows.take(self._order[self._slice("dma", range(self._pes))])))
 
     @cached_property
     def _fronts(self) -> Times:
