@@ -31,7 +31,8 @@ _ROLES = np.array([_ROLE_OF[Kind(at)] if at in _ROLE_OF else "" for at in range(
 class Activity:
     """The rows of one stream that lie in a window, ordered by part, PE and start."""
 
-    def __init__(self, trace: Trace, window: Window, found: Sequence[tuple[schema.Launch, Spans]]) -> None:
+    def __init__(self, trace: Trace, window: Window, found: Sequence[tuple[schema.Launch, Spans]], whole: bool) -> None:
+        self.whole = whole  # every chunk of its launches was read
         self._trace, self._window = trace, window
         chips, cubes, pes = trace.topology
         self._pes = chips * cubes * pes
@@ -55,15 +56,17 @@ class Activity:
     def read(cls, trace: Trace, window: Window, launches: Sequence[schema.Launch], stream: str) -> Self | None:
         """`None` if it is too much. The chunks of one instant never are, so that zooming in always gets there."""
         middle_ps = window.time_ps(window.columns / 2)
-        wanted, cost = [], 0
+        wanted, cost, whole = [], 0, True
         for launch in launches:
             for id, start_ps, end_ps, count in trace.chunk_index(launch, stream):
                 if start_ps < window.end_ps and end_ps >= window.start_ps:
                     wanted.append((launch, id))
                     cost += _CHUNK_COST + (0 if start_ps <= middle_ps <= end_ps else count)
+                else:
+                    whole = False
             if cost > _MOST_ROWS:
                 return None
-        return cls(trace, window, [(launch, trace.chunk(launch, id)) for launch, id in wanted])
+        return cls(trace, window, [(launch, trace.chunk(launch, id)) for launch, id in wanted], whole)
 
     def lane(self, part: str, pe: int) -> Lane:
         at = self._slice(part, range(pe, pe + 1))
@@ -78,7 +81,7 @@ class Activity:
 
     @cached_property
     def transfers(self) -> dict[links.Link, Spans]:
-        return dict(links.by_link(self._trace, self._rows.take(self._order[self._slice("dma", range(self._pes))])))
+        return dict(links.by_link(self._trace, self._rows))
 
     @cached_property
     def _fronts(self) -> Times:

@@ -105,7 +105,8 @@ def regions(trace: Trace, launches: list[schema.Launch], depth: int, window: Win
             facts = f"kernels {first} to {last}" if last > first else f"kernel {first}"
             facts += ", and maybe more" if cut & {first, last} else ""
             end_ps = max(trace.time_ps + 1 if row[3] is None else row[3] for row in rows)
-            items.append(Item(rows[0][2], (first,), end_ps, region.name, "region", f"{region.path} · {facts}"))
+            facts += f" · {region.path}" if depth else ""
+            items.append(Item(rows[0][2], (first,), end_ps, region.name, "region", facts))
     return Lane.of_items(window, items)
 
 

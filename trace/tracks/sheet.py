@@ -86,9 +86,12 @@ class Sheet:
         if not track.has_items:
             return Lane({"link": self.window.shares(in_turn(starts, ends), ends)})
 
+        activity = self._activity("spans")
+        whole = activity is not None and activity.whole
+
         def item(at: int) -> Item:
             _, start_ps, end_ps, transfers, size_bytes = found[at]
-            facts = text.counted(transfers, "transfer")
+            facts = text.counted(transfers, "transfer") + ("" if whole else ", and maybe more outside the window")
             return Item(start_ps, (end_ps,), end_ps, text.size(size_bytes), "link", facts)
 
         return Lane.of(self.window, starts, ends, ["link"] * len(found), item)

@@ -76,6 +76,7 @@ def paint(lane: Lane, window: Window, chosen: Item | None = None) -> Cells:
     if chosen and chosen.start_ps < window.end_ps and chosen.end_ps >= window.start_ps:
         left, right = window.places(np.array([chosen.start_ps, chosen.end_ps]))
         owners[int(left) : max(int(left) + 1, round(right))] = _CHOSEN
+        owners[np.isin(owners, [at for at, item in items.items() if item == chosen])] = _CHOSEN
         items[_CHOSEN] = chosen
     for first, stop in pairwise(np.flatnonzero(np.diff(owners, prepend=-3, append=-3)).tolist()):
         if (at := int(owners[first])) != -1:

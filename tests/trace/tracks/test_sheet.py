@@ -88,6 +88,15 @@ def test_each_link_is_busy_when_its_traffic_is(spread):
         np.testing.assert_allclose(total(sheet.lane(track), window), covered(window, own), atol=1e-4)
 
 
+def test_a_stretch_on_a_link_has_all_its_bytes_however_little_of_it_is_in_the_window(spread):
+    traffic = [each for launch in spread.kernels for each in links.of_launch(spread, launch)]
+    busiest = max(traffic, key=lambda each: each.transfers)
+    track = next(track for track in every_track(spread) if track.name == str(busiest.link))
+    last = busiest.end_ps - 1, busiest.end_ps
+    item = Sheet(spread, Window(*last)).lane(track).at(*last)
+    assert (item.start_ps, item.facts) == (busiest.start_ps, f"{busiest.transfers} transfers")
+
+
 def test_a_region_spans_its_kernels_however_little_of_it_is_in_the_window(busy):
     for depth, path in ((0, "block"), (1, "block/first"), (1, "block/second")):
         own = [launch for launch in busy.kernels if launch.region.startswith(path)]
