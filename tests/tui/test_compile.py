@@ -53,6 +53,14 @@ async def test_a_tile_kernel_has_its_source_and_commands_as_stages_to_switch_bet
         assert "[Source]" in screen.text()
 
 
+async def test_a_hidden_stage_catches_up_with_the_cursor(debug, demo):
+    async with debug(demo("transformer"), (80, 24)) as screen:
+        await screen.press("8", "]", "]", "n", "[")
+        assert f"kernel {screen.trace.kernel(2).name}(" in screen.text("IrPane")
+        await screen.press("1", "n", "8")
+        assert f"kernel {screen.trace.kernel(3).name}(" in screen.text("IrPane")
+
+
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 async def test_on_the_cpu_the_c_opens_below_its_prelude_and_there_are_no_programs(debug, capture):
     with capture(device="cpu") as run:

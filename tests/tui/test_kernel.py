@@ -29,7 +29,7 @@ async def test_the_grid_has_each_programs_state_and_keys_and_clicks_choose_one(d
         assert f"◐ {grid(screen).count('◐')}" in screen.text("GridPane")
         assert shown(screen) == next(each.program for each in greenlets if each.state in ("running", "waiting"))
 
-        keys = {"home": 0, "right": 1, "down": 9, "left": 8, "up": 0, "pagedown": 23, "pageup": 0, "end": 23}
+        keys = {"home": 0, "right": 1, "down": 13, "left": 12, "up": 0, "pagedown": 23, "pageup": 0, "end": 23}
         for key, program in keys.items():
             await screen.press(key)
             assert (shown(screen), screen.app.debugger.selection.program) == (program, (1, program))
@@ -37,9 +37,9 @@ async def test_the_grid_has_each_programs_state_and_keys_and_clicks_choose_one(d
         assert "not on a PE" in screen.text("ScratchpadPane")
 
         rows = screen.text("GridPane").splitlines()
-        await screen.pilot.click("GridPane", (2 + 3 + 2 * 4, next(y for y, row in enumerate(rows) if "│  8" in row)))
-        waiting = greenlets[12]
-        assert f"Program 12  pe{waiting.pe}" in screen.text("CommandsPane")
+        await screen.pilot.click("GridPane", (9, next(y for y, row in enumerate(rows) if "│ 12" in row)))
+        waiting = greenlets[14]
+        assert f"Program 14  pe{waiting.pe}" in screen.text("CommandsPane")
         assert f"waits for {waiting.waits_for}" in screen.text("CommandsPane")
         assert f"in {text.duration(waiting.until_ps - screen.cursor[1])}" in screen.text("CommandsPane")
         assert f"{waiting.source.line} ▶" in screen.text("KernelView SourcePane")
@@ -47,7 +47,7 @@ async def test_the_grid_has_each_programs_state_and_keys_and_clicks_choose_one(d
 
 async def test_commands_and_tiles_are_the_programs_and_enter_goes_to_a_command(debug, demo, monkeypatch):
     monkeypatch.setattr(inspector, "_QUICK_CHUNKS", 0)  # as a huge launch is read
-    async with debug(demo("attention"), (200, 60)) as screen:
+    async with debug(demo("attention"), (160, 50)) as screen:
         await screen.press("4")
         await screen.until("60 commands")
         await screen.press("home", "right", "tab", "home", *["down"] * 4, "enter")

@@ -18,7 +18,7 @@ _TILE = re.compile(r"(\S+) (\d+) of (\d+)")
 
 
 class Stage(Pane):
-    """It is drawn anew only for another launch or another size, since a step within a kernel changes nothing."""
+    """A step within a kernel that has ended changes nothing here, so it is not drawn anew for one."""
 
     _drawn: object = None
 
@@ -30,12 +30,15 @@ class Stage(Pane):
         self.redraw()
 
     def draw(self, frame: Frame) -> None:
-        if self._drawn != (drawn := (frame.launch, self.room.width)):
-            self._drawn, self._follow, self._rows = drawn, True, []
+        growing = frame.launch is not None and frame.launch.end_ps is None
+        if self._drawn != (drawn := (frame.launch, self.room.width)) or growing:
+            self._follow |= self._drawn != drawn
+            self._drawn, self._rows = drawn, []
             self.set_titles(self.TITLE)
-            self.set_extent(0)
-            self._rows = self.rows_for(frame.launch) if frame.launch else []
-            self.set_extent(len(self._rows), max((row.cell_len for row in self._rows), default=0))
+            try:
+                self._rows = self.rows_for(frame.launch) if frame.launch else []
+            finally:
+                self.set_extent(len(self._rows), max((row.cell_len for row in self._rows), default=0))
 
     def explain(self, sentence: str) -> list[Text]:
         return wrapped(sentence, self.room.width)
@@ -62,7 +65,7 @@ class OpsPane(Stage):
             if op.source_id != source_id and (where := self.trace.location(source_id := op.source_id)):
                 rows += [Text()] * bool(rows) + [line((str(where), "muted"))]
                 for code in self._file(where.file)[max(0, where.line - 1) : where.line]:
-                    rows.append(code[len(code) - len(code.plain.lstrip()) :])
+                    rows += code[len(code) - len(code.plain.lstrip()) :].wrap(self.app.console, self.room.width)
             origin = f" of {op.name}" if op.name and op.name != op.op else ""
             left = line(("  ", "faint"), (cell(op.op, names), "strong"), (origin, "muted"))
             rows.append(spread(left, line((op.type, "memory")), width))

@@ -30,11 +30,15 @@ class CommandsPane(ProgramPane, ChoicesPane):
             self.count = 0
             self.set_extent(0)
             return
-        self._arguments = argument_names(self.trace, launch)
+        self._arguments, self._width = argument_names(self.trace, launch), min(width, 96) - 3
+        life = self.inspector.life
+        unfinished = life is not None and bool(life["kind"] == Kind.RESIDENT)
         self.set_titles(
             f"Program {self.inspector.program}",
             self._place(),
-            text.counted(len(commands), "command") if commands else "",
+            text.counted(len(commands), "command") + " so far" * unfinished
+            if commands is not None and life is not None
+            else "",
         )
         self.head = self._status(frame)
         if commands is None:
@@ -59,9 +63,10 @@ class CommandsPane(ProgramPane, ChoicesPane):
         self.refresh()
 
     def row(self, index: int) -> Text:
-        if not (self.frame and self.inspector.commands) or self.inspector.life is None:
+        commands = self.inspector.commands
+        if not (self.frame and commands and index < len(commands)) or self.inspector.life is None:
             return Text()
-        command, time_ps = self.inspector.commands[index], self.frame.cursor.time_ps
+        command, time_ps = commands[index], self.frame.cursor.time_ps
         start_ps, end_ps = int(command["start_ps"]), int(command["end_ps"])
         state = "done" if end_ps <= time_ps else "running" if start_ps <= time_ps else "queued"
         engine, what, amount = programs.describe(self.trace, command, self._arguments)
@@ -88,7 +93,7 @@ class CommandsPane(ProgramPane, ChoicesPane):
         self, what: str, amount: str, start: str, takes: str, engine: str, where: str, first_ink: str, ink: str
     ) -> Text:
         """The columns that there is room for."""
-        width = min(self.room.width, 96) - 3
+        width = self._width
         rest = f" {amount}".rjust(_AMOUNT)
         rest += f"{start:>{_TIME + 1}}" * (width >= 48) + f"{takes:>{_TIME - 1}}" * (width >= 38)
         rest += f"  {engine:<{_ENGINE - 1}}" * (width >= 68) + f"{where:>{_LINE - 1}}"
@@ -117,7 +122,8 @@ class CommandsPane(ProgramPane, ChoicesPane):
         elif state == "queued":
             when = f"starts in {text.duration(int(life['start_ps']) - now_ps)}"
         elif state == "running":
-            when = f"began {text.duration(now_ps - int(life['start_ps']))} ago"
+            age_ps = now_ps - int(life["start_ps"])
+            when = f"began {text.duration(age_ps)} ago" if age_ps else "has just begun"
         else:
             what = line(("cancelled" if life["kind"] == Kind.CANCELLED else state, ink))
             when = (

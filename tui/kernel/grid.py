@@ -44,7 +44,7 @@ class GridPane(ProgramPane):
         else:
             self._programs, self._digits = launch.programs, len(str(launch.programs - 1))
             fitting = max(1, (width - self._digits - 1) // 2)
-            self._columns = fitting - fitting % 8 if fitting >= 8 else fitting
+            self._columns = fitting - fitting % (8 if fitting >= 16 else 4) or fitting
             counts = Counter(greenlet.state for greenlet in self.inspector.resident.values())
             counts["done"], counts["failed"] = grid.finished(frame.cursor.time_ps)
             counts["queued"] = launch.programs - counts.total()

@@ -4,7 +4,7 @@ from functools import partial
 
 from rich.text import Text
 
-from kprof.trace.live import Answer, Local, StackFrame, Unavailable
+from kprof.trace.live import Answer, Local, StackFrame, Target, Unavailable
 from kprof.trace.reader import Trace
 from kprof.tui.background import Background
 from kprof.tui.frame import Frame
@@ -21,12 +21,15 @@ class StackPane(ProgramPane, ChoicesPane):
         super().__init__(trace, inspector)
         self._entries: list[tuple[int, StackFrame | Local]] = []  # each with its frame's depth
         self._depth = self._names = 0
+        self._target: Target = None
         self._evaluating: Background[Answer] = Background(lambda: self.call_later(self._open_values))
         self._wanted: tuple[Frame, int, str] | None = None
 
     def draw(self, frame: Frame) -> None:
         stack, target = self.inspector.stack, self.inspector.target
         frames = stack.frames if stack else ()
+        if target != self._target:
+            self._target, self.chosen = target, 0
         whose = f"program {target[1]}" if target else "the script"
         self.set_titles(self.TITLE, whose if frame.run else "")
         self.head = (

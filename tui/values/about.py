@@ -23,15 +23,15 @@ class ArraysPane(ValuesPane, ChoicesPane):
         self.head = [] if subjects else wrapped("None here.", self.room.width)
         chosen = next((at for at, each in enumerate(subjects) if each is self.viewer.subject), 0)
         self._follow |= chosen != self.chosen
-        self.count, self.chosen = len(subjects), chosen
+        self._subjects, self.count, self.chosen = subjects, len(subjects), chosen
         self.set_extent(self.count)
 
     def follow(self, frame: Frame) -> None:
         self.reveal(self.chosen)
 
     def row(self, index: int) -> Text:
-        subject, chosen = self.viewer.subjects[index], index == self.chosen
-        sample, roles = subject.sample, max(len(each.role) for each in self.viewer.subjects)
+        subject, chosen = self._subjects[index], index == self.chosen
+        sample, roles = subject.sample, max(len(each.role) for each in self._subjects)
         left = line(
             ("▶ " if chosen else "  ", "accent"),
             (cell(subject.role, roles + 1), _ROLE_INKS.get(subject.role, "accent")),
@@ -43,7 +43,7 @@ class ArraysPane(ValuesPane, ChoicesPane):
         return self.lit(spread(left, right, self.room.width), index)
 
     def choose(self, index: int) -> None:
-        subject = self.viewer.subject = self.viewer.subjects[index]
+        subject = self.viewer.subject = self._subjects[index]
         self.post_message(Go(buffer=subject.buffer.id) if subject.buffer else Changed())
 
 

@@ -31,7 +31,7 @@ class HeatPane(PlanePane):
     def __init__(self, trace: Trace, viewer: Viewer) -> None:
         super().__init__(trace, viewer)
         self._pooling: Background[Pooled] = Background(viewer.ready)
-        self._style = cache(self._mix)
+        self._style, self._colour = cache(self._mix), cache(self._blend)
         self._patch = self._zoom = (1, 1)  # elements to a patch, and a patch's stripes and columns
         self._drawn = False
 
@@ -74,9 +74,13 @@ class HeatPane(PlanePane):
         row = Text(end="")
         for column, (top, bottom, mark) in enumerate(zip(self._levels[upper].tolist(), below, marks, strict=True)):
             marked = mark < len(_MARKS)
-            glyph, style = (_MARKS[mark], self._alarm) if marked else self._look(top, bottom)
+            glyph, style = (
+                (_MARKS[mark], self._style(None, None) if mark == 0 else "bad") if marked else self._look(top, bottom)
+            )
             row.append(glyph * wide, style)
-            if has_chosen and column == chosen and (wide > 1 or not marked):
+            if has_chosen and column == chosen and marked and wide == 1:
+                row.stylize("badge", column)
+            elif has_chosen and column == chosen:
                 level, middle = int(self._levels[at, column]), column * wide + wide // 2
                 row = row[:middle].append("◆", style if marked else self._look(level, level)[1]) + row[middle + 1 :]
         return row
@@ -96,7 +100,7 @@ class HeatPane(PlanePane):
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._style = cache(self._mix)
+        self._style, self._colour = cache(self._mix), cache(self._blend)
 
     @property
     def _stripes(self) -> int:
@@ -130,24 +134,20 @@ class HeatPane(PlanePane):
         found = (line((glyph, "bad"), (f" {means}  ", "muted")) for glyph, means in keys)
         return line(legend if self.viewer.bounds else "", *found)
 
-    @property
-    def _alarm(self) -> Style:
-        return self._style(None, None)
-
     def _look(self, top: int, bottom: int | None) -> tuple[str, Style | str]:
         if self.app.no_color:
             return _SHADES[3 + int(np.sign(top)) * -(-abs(top) * 3 // _LEVELS)], "plain"
         return " " if top == bottom else "▀", self._style(top, bottom)
 
     def _mix(self, top: int | None, bottom: int | None) -> Style:
-        if top is None:
+        if top is None:  # a NaN, which is louder than an infinity: masks are full of those
             return self._ink("ink--bad") + Style(reverse=not self.app.no_color)
         colour = self._colour(top)
         if top == bottom:
             return Style(color=colour.get_contrast_text(1).rich_color, bgcolor=colour.rich_color)
         return Style(color=colour.rich_color, bgcolor=None if bottom is None else self._colour(bottom).rich_color)
 
-    def _colour(self, level: int) -> Color:
+    def _blend(self, level: int) -> Color:
         hue = Color.from_rich_color(self._ink("ink--waiting" if level > 0 else "ink--accent").color)
         ground = self.background_colors[1].blend(Color.from_rich_color(self.rich_style.color), 0.06)
         return ground.blend(hue, abs(level) / _LEVELS)

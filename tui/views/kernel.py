@@ -48,8 +48,8 @@ class KernelView(View):
     def compose(self) -> ComposeResult:
         shared = self.trace, self._inspector
         with Horizontal():
-            yield Vertical(GridPane(*shared), CommandsPane(*shared), id="left")
-            yield Vertical(SourcePane(self.trace), ScratchpadPane(*shared), StackPane(*shared), id="right")
+            yield Vertical(GridPane(*shared), CommandsPane(*shared), ScratchpadPane(*shared), id="left")
+            yield Vertical(SourcePane(self.trace), StackPane(*shared), id="right")
 
     def show(self, frame: Frame) -> None:
         if self._frame and self._frame.cursor != frame.cursor:

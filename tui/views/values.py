@@ -123,6 +123,8 @@ class ValuesView(View):
     def _slice(self, slicing: Slicing, axes: int) -> None:
         if self._viewer.array is None or self._viewer.array.ndim < axes:
             self.post_message(Say(f"That needs an array of {axes} or more axes."))
+        elif slicing == self._viewer.slicing:
+            self.post_message(Say(f"The {'sample' if self._viewer.values.sampled else 'array'} has no further slice."))
         else:
             self._viewer.slicing = slicing
             self.on_changed()
