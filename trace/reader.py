@@ -54,6 +54,7 @@ class Trace:
         return f"<kprof trace {self.path}: {self.target} on {self.device}, {self.status}>"
 
     def close(self) -> None:
+        self._chunk.cache_clear()  # tens of megabytes, in a cycle that only the collector would free
         self._db.close()
 
     def refresh(self) -> bool:
