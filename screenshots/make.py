@@ -1,54 +1,112 @@
 """Make the screenshots from real runs of the bundled demos: `make screenshots`."""
 
 import asyncio
-import subprocess
+import contextlib
+import re
 import sys
 import tempfile
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from textual.pilot import Pilot
+
+import kprof
+from kprof.session.live import LiveScript
+from kprof.session.request import Request
+from kprof.session.rerun import Rerun
+from kprof.trace.breakpoints import parse
 from kprof.trace.reader import Trace
 from kprof.tui.app import KprofApp
+
+SECONDS_PER_FRAME = 2.2
+GELU = (*"/h.1 gelu", "enter")
 
 
 @dataclass(frozen=True)
 class Shot:
+    """Work in the background ends after each list of keys. An animated shot has a frame there."""
+
     file: str
     demo: str
-    keys: tuple[str, ...]
+    keys: tuple[tuple[str, ...], ...]
     theme: str = "kprof-dark"
-    size: tuple[int, int] = (132, 38)
+    breakpoints: tuple[str, ...] = ()
+    device: str = "npu"
+    animate: bool = False
 
 
 SHOTS = [
+    Shot("tour.svg", "transformer", ((*GELU, "p"), ("n",), *((view,) for view in "234568")), animate=True),
     # The second block's MLP, reached by a step so that the marks show.
-    Shot("step.svg", "transformer", (*"/h.1 gelu", "enter", "p", "n")),
-    Shot("attention.svg", "attention", ("s", "s", "s")),
-    Shot("pipeline.svg", "pipeline", ("n", "n"), theme="kprof-light"),
-    Shot("parallel.svg", "parallel", (*"/all_reduce", "enter", "p", "n")),
+    Shot("step.svg", "transformer", ((*GELU, "p", "n"),)),
+    Shot("attention.svg", "attention", (("s", "s", "s"),)),
+    Shot("pipeline.svg", "pipeline", (("n", "n"),), theme="kprof-light"),
+    Shot("parallel.svg", "parallel", ((*"/all_reduce", "enter", "p", "n"),), device="npu-x4"),
+    Shot("timeline.svg", "transformer", ((*GELU, "2", "k"),)),
+    Shot("memory.svg", "transformer", ((*GELU, "3", "down"),)),
+    Shot(
+        "kernel.svg",
+        "softmax",
+        (("4", *["left"] * 7, *["right"] * 5, "tab", "end", "enter", "r"), ("y",)),
+        breakpoints=("nan",),
+    ),
+    Shot("values.svg", "softmax", (("5",),), breakpoints=("nan",)),
+    Shot("profile.svg", "transformer", ((*GELU, "6"),)),
+    Shot("compile.svg", "transformer", ((*GELU, "8"),)),
 ]
 
 
-async def picture(shot: Shot, path: Path) -> str:
-    with Trace(path) as trace:
-        app = KprofApp(trace)
-        app.theme = shot.theme
-        async with app.run_test(size=shot.size) as pilot:
-            await pilot.press(*shot.keys)
-            await pilot.pause()
-            svg = app.export_screenshot(title=f"kprof demo {shot.demo}")
-    # Without this, some renderers drop the spaces that begin a run of text.
-    return svg.replace("<svg ", '<svg xml:space="preserve" ', 1)
+@contextlib.asynccontextmanager
+async def debugging(shot: Shot, folder: str) -> AsyncIterator[Pilot[None]]:
+    """The debugger on a demo that has ended, or has met a breakpoint."""
+    path, script = Path(folder, f"{shot.demo}.kprof"), Path(kprof.__file__).with_name("demos") / f"{shot.demo}.py"
+    options = {"device": shot.device, "overrides": {}, "values": "whole", "breakpoints": list(shot.breakpoints)}
+    with LiveScript(Request(script=str(script), args=[], output=str(path), debugged=True, **options)) as run:
+        if not run.next_pause():
+            run.wait()
+        with Trace(path) as trace:
+            app = KprofApp(trace, run, rerun := Rerun(path), list(map(parse, shot.breakpoints)))
+            app.theme = shot.theme
+            async with app.run_test(size=(132, 38)) as pilot:
+                yield pilot
+            rerun.stop()
+
+
+async def frames(shot: Shot, folder: str) -> list[str]:
+    title = " ".join(["kprof demo", shot.demo, *(f"--break {spec}" for spec in shot.breakpoints)])
+    found = []
+    async with debugging(shot, folder) as pilot:
+        for keys in shot.keys:
+            await pilot.pause(0.3)
+            await pilot.press(*keys)
+            while await pilot.pause(0.3) or any(worker.is_running for worker in pilot.app.workers):
+                pass
+            # Without this, some renderers drop the spaces that begin a run of text.
+            found.append(pilot.app.export_screenshot(title=title).replace("<svg ", '<svg xml:space="preserve" ', 1))
+    return found
+
+
+def animated(pictures: list[str]) -> str:
+    """Each picture in turn. A viewer that cannot animate shows the first."""
+    box, count = re.findall(r'viewBox="[^"]*"', pictures[0])[0], len(pictures)
+    style = (
+        f".frame {{ animation: turn {count * SECONDS_PER_FRAME:.1f}s step-end infinite }} "
+        f"@keyframes turn {{ 0% {{ opacity: 1 }} {100 / count:.3f}%, 100% {{ opacity: 0 }} }}"
+    )
+    layers = (
+        f'<g class="frame" opacity="{int(not at)}" style="animation-delay: {at * SECONDS_PER_FRAME:.1f}s">{svg}</g>'
+        for at, svg in enumerate(pictures)
+    )
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {box}><style>{style}</style>{"".join(layers)}</svg>\n'
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        for shot in SHOTS:
-            command = [sys.executable, "-m", "kprof", "demo", shot.demo, "--headless"]
-            subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-            svg = asyncio.run(picture(shot, Path(folder, f"{shot.demo}.kprof")))
-            Path(__file__).with_name(shot.file).write_text(svg, encoding="utf-8")
-            print(shot.file)
+    for shot in (shot for shot in SHOTS if shot.file in sys.argv[1:] or not sys.argv[1:]):
+        with tempfile.TemporaryDirectory() as folder:
+            pictures = asyncio.run(frames(shot, folder))
+        Path(__file__).with_name(shot.file).write_text(animated(pictures) if shot.animate else pictures[-1], "utf-8")
+        print(shot.file)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from kprof.engine.core.site import is_library, is_own
 from kprof.engine.hcq.watcher import Watcher
 from kprof.engine.runtime.runtime import Runtime
 from kprof.engine.sim.language.tile import Tile
+from kprof.engine.sim.language.tl import TileLanguage
 from kprof.engine.sim.program import Program
 from kprof.engine.sim.scratchpad import Slot
 from kprof.engine.tensor.base import TensorBase
@@ -147,7 +148,7 @@ def _generated(body: TileProgram, state: dict[str, Any], program: Program) -> di
 
 
 def _locals(names: dict[str, Any]) -> list[Local]:
-    kinds = (type(sys), type, type(_locals))
+    kinds = (type(sys), type, type(_locals), TileLanguage)
     shown = [(n, v) for n, v in names.items() if not n.startswith(("__", ".")) and not isinstance(v, kinds)]
     return [Local(name, _summary(value), _has_values(value)) for name, value in shown[:_LOCALS]]
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from kprof.engine.core import symbolic
 from kprof.engine.core.site import Site, here
-from kprof.engine.core.symbolic import Sym
+from kprof.engine.core.symbolic import Sym, peek
 from kprof.engine.graph.node import Node
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.queue import HardwareQueue
+from kprof.engine.ir.aliases import Place, check_overlaps
 from kprof.engine.ir.oracle import check_arguments
 from kprof.engine.ir.program import Program
 from kprof.engine.runtime import context
@@ -48,13 +49,20 @@ class Batch:
         self.add(lambda runtime, site, slots: commands.Launch(site=site, slots=slots, kernel=kernel(runtime)), uses)
 
     def launch_program(self, program: Program, args: Sequence[Any]) -> None:
-        check_arguments(program, [symbolic.peek(arg) if isinstance(arg, Sym) else arg for arg in args])
+        given = [peek(arg) if isinstance(arg, Sym) else arg for arg in args]
+        check_arguments(program, given)
         loaded, stored, uses = program.accessed("load"), program.accessed("store"), []
         for at, (param, arg) in enumerate(zip(program.params, args, strict=True)):
             if param.kind == "buffer":
                 if not isinstance(arg, TensorBase):
                     raise TypeError(f"kernel {program.name}: {param.name} must be a Tensor")
                 uses.append(Use(arg, param.name, at in loaded, at in stored))
+        places = {
+            at: Place(arg._storage, peek(arg._view.offset) * arg.dtype.itemsize, peek(arg.size) * arg.dtype.itemsize)
+            for at, arg in enumerate(args)
+            if isinstance(arg, TensorBase)
+        }
+        check_overlaps(program, given, places)
         self.launch(lambda runtime: runtime.compiler.kernel(program, args), uses)
 
     def submit(self, queue: HardwareQueue | None) -> None:

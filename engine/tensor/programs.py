@@ -2,14 +2,12 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from kprof.engine.compiler import plans
 from kprof.engine.compiler.plans import Plan
-from kprof.engine.core.symbolic import Sym, peek
 from kprof.engine.ir import schedules
-from kprof.engine.ir.aliases import Place, check_overlaps
 from kprof.engine.ir.evaluator import sizes_of
 from kprof.engine.ir.oracle import check_arguments
 from kprof.engine.ir.program import Program
@@ -17,7 +15,6 @@ from kprof.engine.ir.schedules import ShapeLike
 from kprof.engine.ir.verifier import verify
 from kprof.engine.runtime import context
 from kprof.engine.sim.device import Device, load_device
-from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.batch import Batch
 
 DeviceName = str | os.PathLike[str] | None
@@ -44,18 +41,7 @@ def launch(
         program = _planned(program, plan, sizes_of(program, args))
     batch = Batch()
     batch.launch_program(program, args)
-    check_shared(program, args)
     batch.submit(None)
-
-
-def check_shared(program: Program, args: Sequence[Any]) -> None:
-    """Refuse tensors that overlap in a way that the program cannot bear. `args` suit its parameters."""
-    places = {
-        at: Place(arg._storage, peek(arg._view.offset) * arg.dtype.itemsize, peek(arg.size) * arg.dtype.itemsize)
-        for at, arg in enumerate(args)
-        if isinstance(arg, TensorBase)
-    }
-    check_overlaps(program, [peek(arg) if isinstance(arg, Sym) else arg for arg in args], places)
 
 
 def make_plan(

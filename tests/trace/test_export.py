@@ -56,7 +56,8 @@ def test_a_damaged_trace_leaves_an_earlier_export_alone(busy, tmp_path):
     target.write_text("earlier")
     with contextlib.closing(sqlite3.connect(path)) as db, db:
         db.execute(
-            "UPDATE chunks SET data = substr(data, 1, 30) WHERE id = (SELECT max(id) FROM chunks WHERE stream = 'spans')"
+            "UPDATE chunks SET data = substr(data, 1, 30) "
+            "WHERE id = (SELECT max(id) FROM chunks WHERE stream = 'spans')"
         )
     with kprof.open(path) as trace, pytest.raises(TraceError, match="damaged"):
         export(trace, target)

@@ -1,9 +1,9 @@
-import asyncio
 import contextlib
 import re
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -31,9 +31,10 @@ class Driver:
         await self.until_true(lambda: needle in self.text())
 
     async def until_true(self, holds):
-        async with asyncio.timeout(30):
-            while not holds():
-                await self.pilot.pause(0.02)
+        deadline = time.monotonic() + 30
+        while not holds():
+            assert time.monotonic() < deadline, self.text()
+            await self.pilot.pause(0.02)
 
     def text(self, selector=None):
         """The whole screen, or the part that one widget takes with its border."""
@@ -51,8 +52,8 @@ class Driver:
     @property
     def cursor(self):
         """The kernel and the time in the header."""
-        kernel, time = re.search(r"kernel (\d+)/\d+  t = (\S+ \S+) of", self.text()).groups()
-        return int(kernel), parse_time(time)
+        kernel, when = re.search(r"kernel (\d+)/\d+  t = (\S+ \S+) of", self.text()).groups()
+        return int(kernel), parse_time(when)
 
 
 @pytest.fixture

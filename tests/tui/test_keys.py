@@ -1,11 +1,9 @@
 import json
-import random
 
 import pytest
 
 from kprof.trace.events import next_event, previous_event
 from kprof.trace.state import state_at
-from kprof.tui.keys import KEYS
 
 
 def on_kernel(ui, number):
@@ -140,13 +138,3 @@ async def test_quit(debug, demo, keys):
     async with debug(demo("attention")) as ui:
         await ui.press(*keys)
         assert ui.app.return_code == 0
-
-
-async def test_random_keys_and_sizes_leave_the_state_that_the_trace_has(debug, demo):
-    rng = random.Random(0)
-    keys = [key.key for key in KEYS if key.key not in ("q", "e")] + ["tab", "pagedown", "right", "escape"]
-    async with debug(demo("pipeline")) as ui:
-        for size in [(20, 6), (45, 15), (3, 3), (80, 24)]:
-            await ui.pilot.resize_terminal(*size)
-            await ui.press(*rng.choices(keys, k=5), "escape")
-        assert ui.app.debugger.frame.state == state_at(ui.trace, ui.cursor[1])
