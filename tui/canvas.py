@@ -78,7 +78,9 @@ class Canvas(ScrollView):
             self.vertical_scrollbar.position = self.scroll_y
 
     def redraw(self) -> None:
-        if self.room.width > 0:
+        if self.room.width <= 0:
+            self._row_count = 0  # its rows are those of an earlier frame, and must not be asked for
+        else:
             try:
                 self.arrange_rows()
             except TraceError as error:

@@ -126,7 +126,8 @@ class Look:
                 line = body.program.line(frame.f_locals.get("position", 0)) or ("", 0)
                 return [Scope(body.program.name, Location(*line), _generated(body, frame.f_locals, program), {})]
         if program and not frames:  # it has returned, and waits for its last commands
-            return [Scope(f"{program.run.name} (returned)", Location(*(program.line or ("", 0))), {}, {})]
+            names, outer = (program.kept[0].f_locals, program.kept[0].f_globals) if program.kept else ({}, {})
+            return [Scope(f"{program.run.name} (returned)", Location(*(program.line or ("", 0))), dict(names), outer)]
         return [
             Scope(f.f_code.co_name, Location(f.f_code.co_filename, f.f_lineno), dict(f.f_locals), f.f_globals)
             for f in frames

@@ -6,6 +6,7 @@ from types import FrameType
 from typing import Literal, NamedTuple
 
 from kprof.engine.core.site import Line, user_line
+from kprof.engine.debug.looking import user_frames
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.signal import Signal
@@ -156,6 +157,8 @@ class Stops(Watcher):
 
     def _yielding(self, strand: Strand, written: int) -> None:
         """A tile kernel meets a line, or writes a buffer, where its first program does."""
+        if strand.kept is None:
+            strand.kept = user_frames(sys._getframe())[-1:]
         launch_id = self._launch_of(strand) if self.breakpoints else 0
         if launch_id not in self._tile_kernels:
             return

@@ -93,6 +93,7 @@ class Strand:
         "_turn",
         "blocked",
         "hardware",
+        "kept",
         "last_read",
         "last_write",
         "locate",
@@ -113,6 +114,7 @@ class Strand:
         self.locate: Callable[[Line], int] = hardware.recorder.source_id
         self.translate: Callable[[int, int], Mapping] = hardware.memory.translate
         self.blocked: tuple[Kind, int] | None = None  # its wait and that wait's name, while it has no end
+        self.kept: list[FrameType] | None = None  # a debugger's hold on its kernel's frame, which outlasts the return
         self.last_write = (0, -1)  # when its writes end, and the argument of the last
         self.last_read = (0, -1)
         self._clock, self._costs = hardware.env, hardware.costs
