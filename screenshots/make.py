@@ -5,10 +5,12 @@ import contextlib
 import re
 import sys
 import tempfile
+import threading
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from textual.app import App
 from textual.pilot import Pilot
 
 import kprof
@@ -73,6 +75,10 @@ async def debugging(shot: Shot, folder: str) -> AsyncIterator[Pilot[None]]:
             rerun.stop()
 
 
+def busy(app: App[None]) -> bool:
+    return any(w.is_running for w in app.workers) or any(t.name == "kprof-view" for t in threading.enumerate())
+
+
 async def frames(shot: Shot, folder: str) -> list[str]:
     title = " ".join(["kprof demo", shot.demo, *(f"--break {spec}" for spec in shot.breakpoints)])
     found = []
@@ -80,7 +86,7 @@ async def frames(shot: Shot, folder: str) -> list[str]:
         for keys in shot.keys:
             await pilot.pause(0.3)
             await pilot.press(*keys)
-            while await pilot.pause(0.3) or any(worker.is_running for worker in pilot.app.workers):
+            while await pilot.pause(0.3) or busy(pilot.app):
                 pass
             # Without this, some renderers drop the spaces that begin a run of text.
             found.append(pilot.app.export_screenshot(title=title).replace("<svg ", '<svg xml:space="preserve" ', 1))

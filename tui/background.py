@@ -1,5 +1,6 @@
-"""Slow work for a view, off the screen's thread."""
+"""Calls that are slow or that block, off the screen's thread."""
 
+import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -46,6 +47,14 @@ class Background(Generic[T]):
             _settle(*task)
             if task[1] is self._answer:
                 self._ready()
+
+
+async def aside(job: Callable[[], T]) -> T:
+    """Wait for one call, on a daemon thread of its own."""
+    answer: Future[T] = Future()
+    answer.set_running_or_notify_cancel()
+    threading.Thread(target=_settle, args=(job, answer), name="kprof-view", daemon=True).start()
+    return await asyncio.wrap_future(answer)
 
 
 def _settle(job: Callable[[], T], answer: Future[T]) -> None:

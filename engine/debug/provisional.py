@@ -35,7 +35,7 @@ def _chunks(execution: Execution, time_ps: int) -> Iterator[schema.Chunk]:
             streams["spans"] += row(program.blocked[0], program.now_ps, 0, program.blocked[1])
         elif program.program not in occupied:  # it is dispatching a command, whose row comes once that is issued
             streams["spans"] += row(Kind.CPU, time_ps, program.now_ps)
-        streams["tiles"] += program.pad.rows(program.pad.slots, time_ps + 1)
+        streams["tiles"] += program.pad.rows_so_far(time_ps + 1)
     for name, packed in streams.items():
         if packed:
             yield schema.Chunk(next(_ids), detail.id, name, *spans.encode(detail.columns(bytes(packed)).T))

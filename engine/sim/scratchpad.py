@@ -83,6 +83,11 @@ class Scratchpad:
         self.sweep(now_ps)
         self._log += self.rows(self.slots, now_ps)
 
+    def rows_so_far(self, held_ps: int) -> bytes:
+        """For the tiles that no sweep has yet recorded. This changes nothing."""
+        held = [references > _UNREFERENCED for references in _references(self.slots)]
+        return b"".join(self.rows([slot], held_ps * is_held) for slot, is_held in zip(self.slots, held, strict=True))
+
     def rows(self, slots: list[Slot], held_ps: int) -> bytes:
         (pe, program), types = self._place, self._types
         return b"".join(

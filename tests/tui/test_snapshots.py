@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,14 @@ from kprof.tui.views import TITLES
 HERE = Path(__file__).parent
 
 
+def busy(app):
+    return any(w.is_running for w in app.workers) or any(t.name == "kprof-view" for t in threading.enumerate())
+
+
 async def settled(ui):
     await ui.pilot.pause()
-    await ui.until_true(lambda: not any(worker.is_running for worker in ui.app.workers))
-    await ui.pilot.pause()
+    await ui.until_true(lambda: not busy(ui.app))
+    await ui.pilot.pause(0.05)
     return "\n".join(line.rstrip() for line in ui.text().splitlines()) + "\n"
 
 

@@ -16,7 +16,7 @@ from textual.widgets import Input, Static
 
 from kprof.trace.live import Answer, Target, Unavailable
 from kprof.trace.text import printable
-from kprof.tui.aside import aside
+from kprof.tui.background import aside
 from kprof.tui.canvas import Canvas
 from kprof.tui.dialogs.prompt import typed_in
 from kprof.tui.frame import Frame

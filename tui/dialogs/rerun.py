@@ -12,7 +12,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
 from kprof.trace.live import Rerun, Unavailable
-from kprof.tui.aside import aside
+from kprof.tui.background import aside
 from kprof.tui.canvas import Canvas
 from kprof.tui.cursor import Cursor, exact_time
 from kprof.tui.frame import Replay

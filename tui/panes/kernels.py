@@ -15,7 +15,7 @@ from kprof.tui.lines import INKS, cell, fit, line, region_path, widest, wrapped
 from kprof.tui.panes.pane import KernelChosen, Pane
 from kprof.tui.progress import Progress
 
-_PAGE_ROWS = 128
+_PAGE_ROWS, _FIRST_ROWS = 128, 1024
 _DURATION, _BOUND, _MOST_NAME = 8, 7, 32  # columns
 
 
@@ -31,15 +31,17 @@ class KernelsPane(Pane):
         super().__init__(trace)
         self._page = lru_cache(maxsize=16)(self._read_page)
         self._progress: Progress | None = None
-        self._measured = 0  # the kernels up to this one have ended, and count in the three below
+        # Of the first kernels, and of all that have been on the screen.
         self._longest_ps = self._longest_name = self._longest_region = 0
 
     def draw(self, frame: Frame) -> None:
         if frame.progress is not self._progress:
             self._page.cache_clear()
-            self._measure(frame.progress.kernels)
+            self._measure(self.trace.rows(schema.Launch, "ORDER BY id LIMIT ?", _FIRST_ROWS))
             self._progress = frame.progress
         count = frame.progress.kernels
+        for number in (max(0, frame.cursor.kernel - self.room.height), frame.cursor.kernel + self.room.height):
+            self._page(number // _PAGE_ROWS)  # before any row is drawn, so that all have one scale
         self.set_titles(self.TITLE, subtitle=_work(frame.launch) if frame.launch else "")
         self.head = [] if count else wrapped(frame.progress.why_no_kernels, self.room.width)
         self.set_extent(count)
@@ -96,21 +98,14 @@ class KernelsPane(Pane):
 
     def _read_page(self, page: int) -> dict[int, schema.Launch]:
         rows = self.trace.rows(schema.Launch, "WHERE id > ? ORDER BY id LIMIT ?", page * _PAGE_ROWS, _PAGE_ROWS)
+        self._measure(rows)
         return {launch.id: launch for launch in rows}
 
-    def _measure(self, count: int) -> None:
-        """Take in the kernels that are new since the last look."""
-        ((longest_ps, region, unended),) = self.trace.select(
-            "SELECT max(end_ps - start_ps), max(length(replace(region, '/', ' / '))), "
-            "min(CASE WHEN end_ps IS NULL THEN id END) FROM launches WHERE id > ? AND id <= ?",
-            self._measured,
-            count,
-        )
-        self._longest_ps = max(self._longest_ps, longest_ps or 0)
-        names = self.trace.select("SELECT DISTINCT name FROM launches WHERE id > ?", self._measured)
-        self._longest_name = max(self._longest_name, widest((name for (name,) in names), _MOST_NAME))
-        self._longest_region = max(self._longest_region, region or 0)
-        self._measured = unended - 1 if unended else count
+    def _measure(self, launches: list[schema.Launch]) -> None:
+        self._longest_ps = max([self._longest_ps, *(launch.duration_ps for launch in launches)])
+        self._longest_name = max(self._longest_name, widest({launch.name for launch in launches}, _MOST_NAME))
+        regions = {launch.region for launch in launches}
+        self._longest_region = max([self._longest_region, *(len(region_path(region)) for region in regions)])
 
 
 def _shortened(name: str, width: int) -> str:
