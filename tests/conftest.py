@@ -8,6 +8,11 @@ import pytest
 
 import kprof
 
+# Before NumPy loads, here or in a script's process: idle BLAS threads spin, and would take a core from other tests.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Hundreds of tests start a process, and each would compile all of kprof again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_kernel_cache(tmp_path_factory):

@@ -82,7 +82,7 @@ class Run(Protocol):
         """An expression or a statement, in the frame `Stack.frames[depth]`. Nothing that it changes lasts."""
 
     def buffer(self, buffer_id: int) -> Answer:
-        """All of a live buffer. One that a running command writes is shown as that command will leave it."""
+        """All of a live buffer. If a running command changes it, it is as that will leave it, and `text` says so."""
 
     def stop(self) -> None: ...
 

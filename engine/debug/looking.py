@@ -35,7 +35,18 @@ _brief.maxstring = _brief.maxother = 120
 def user_frames(frame: FrameType | None) -> list[FrameType]:
     """Innermost first."""
     frames = (each for each, _ in traceback.walk_stack(frame)) if frame else ()
-    return [each for each in frames if not is_own(each) and not is_library(each.f_code.co_filename)]
+    return [each for each in frames if _is_users(each)]
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not is_own(frame) and not is_library(frame.f_code.co_filename)
+
+
+def _globals(frame: FrameType) -> dict[str, Any]:
+    """A kernel has its own copy of the globals that it names. Any other name is the script's, as it is now."""
+    module = sys.modules.get(frame.f_globals.get("__name__", ""))
+    own = {name: frame.f_globals[name] for name in frame.f_code.co_names if name in frame.f_globals}
+    return {**frame.f_globals, **(vars(module) if module else {}), **own}
 
 
 class Scope:
@@ -98,15 +109,19 @@ class Look:
         buffer = driver.allocator.live.get(buffer_id)
         if buffer is None:
             raise Unavailable("That buffer is not in memory at this instant.")
+        whole, later = buffer.operand(0, buffer.spec.size_bytes, True, False), ""
         for queue in driver.queues.values():
             for entry in list(queue.pending)[:1]:
                 running = entry.ready_ps <= driver.executor.now_ps
                 if running and any(each.writes and each.buffer is buffer for each in entry.bound.operands):
+                    before = b"" if buffer.missing else whole.data.tobytes()
                     with contextlib.suppress(Exception):  # a kernel that fails leaves what it had written
                         driver.wait(queue.timeline, entry.row.value or 0, "", entry.bound.command.site)
+                    if not buffer.missing and before != whole.data.tobytes():
+                        later = f"as {entry.row.name} will leave them once it ends"
         if buffer.missing:
             raise Unavailable(f"{buffer.spec.name} has no values: {buffer.missing}.")
-        return Answer(buffer.spec.name, False, plain(buffer.operand(0, buffer.spec.size_bytes, True, False).array))
+        return Answer(later, False, plain(whole.array))
 
     def _program(self, target: Target) -> Program | None:
         if target is None:
@@ -114,6 +129,8 @@ class Look:
         for execution in self._machine.executions:
             if execution.job.number == target[0] and target[1] in execution.resident:
                 return execution.resident[target[1]]
+            if execution.job.number == target[0] and execution.failed and execution.failed.program == target[1]:
+                return execution.failed
         if self._runtime.device.measured:
             raise Unavailable("The cpu device has no greenlets to look into.")
         raise Unavailable(f"Program {target[1]} of kernel {target[0]} is not on a PE at this instant.")
@@ -121,15 +138,18 @@ class Look:
     def _scopes(self, program: Program | None, target: Target) -> list[Scope]:
         innermost = self._script if program is None else program.frame
         frames = user_frames(innermost)
+        if program and program.run.error and any(each.failed is program for each in self._machine.executions):
+            raised = [frame for frame, _ in traceback.walk_tb(program.run.error.__traceback__)][::-1]
+            frames = [frame for frame in raised if _is_users(frame)] or frames
         for frame, _ in traceback.walk_stack(innermost) if program and innermost else ():
             if program and isinstance(body := frame.f_locals.get("self"), TileProgram) and "slots" in frame.f_locals:
                 line = body.program.line(frame.f_locals.get("position", 0)) or ("", 0)
                 return [Scope(body.program.name, Location(*line), _generated(body, frame.f_locals, program), {})]
         if program and not frames:  # it has returned, and waits for its last commands
-            names, outer = (program.kept[0].f_locals, program.kept[0].f_globals) if program.kept else ({}, {})
+            names, outer = (program.kept[0].f_locals, _globals(program.kept[0])) if program.kept else ({}, {})
             return [Scope(f"{program.run.name} (returned)", Location(*(program.line or ("", 0))), dict(names), outer)]
         return [
-            Scope(f.f_code.co_name, Location(f.f_code.co_filename, f.f_lineno), dict(f.f_locals), f.f_globals)
+            Scope(f.f_code.co_name, Location(f.f_code.co_filename, f.f_lineno), dict(f.f_locals), _globals(f))
             for f in frames
         ]
 
@@ -178,7 +198,9 @@ def _values(value: Any) -> Array | None:
 def _shown(value: object, array: Array | None) -> str:
     with np.printoptions(threshold=64, edgeitems=3, precision=6, linewidth=100):
         if isinstance(value, Tile) and array is None:
-            return f"{value!r}, with no values; a generated kernel's tiles have them with --tile-values"
+            return (
+                f"{value!r}, with no values: none has any with --no-values, and a generated kernel's need --tile-values"
+            )
         return repr(value) if array is None or isinstance(value, np.ndarray) else f"{value!r}\n{array}"
 
 

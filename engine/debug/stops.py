@@ -1,6 +1,7 @@
 """Deciding where a run stands still: at breakpoints, after a step, at an instant, or when asked."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Literal, NamedTuple
@@ -186,8 +187,7 @@ class Stops(Watcher):
 
     def _halt(self, stop: Stop) -> None:
         recorder, now_ps = self._runtime.recorder, self._now_ps
-        # A command that is ending is shown in its last picosecond, when its inputs are still there.
-        time_ps = now_ps - 1 if stop.reason == "breakpoint nan" else max(stop.time_ps or 0, now_ps, self._head_ps)
+        time_ps, began_ns = max(stop.time_ps or 0, now_ps, self._head_ps), time.perf_counter_ns()
         for reason in (stop.reason, *stop.others) if stop.is_breakpoint else ():
             source_id = recorder.source_id(stop.line) if stop.line else None
             id = recorder.next_id(schema.Stop)
@@ -201,6 +201,7 @@ class Stops(Watcher):
             self._stand(stop._replace(time_ps=time_ps, kernel=stop.kernel or self._launches))
         finally:
             self.standing = False
+            self.stood_ns += time.perf_counter_ns() - began_ns
         if self._until:
             self._machine.step_all(True)
         self._rearm()

@@ -29,10 +29,10 @@ class NativeExecutor(Executor):
     def _run(self, work: commands.Work, row: schema.Launch) -> Generator[simpy.Event, Any, tuple[Outcome, str]]:
         detail = Detail(self.recorder, row.start_ps, 0)
         self.recorder.put(row._replace(detail_id=detail.id, programs=1))
-        start_ns = time.perf_counter_ns()
+        start_ns = self._clock_ns()
         played = self._play(work.job) if work.compiled_id is None else None
         error = played.error if played else attempt(lambda: work.begin()())[1]
-        duration_ps = _since(start_ns)
+        duration_ps = self._since(start_ns)
         life = (0, 0, row.start_ps, row.start_ps + duration_ps, 0, 0, -1, 0, 0, 0, 0, 0, 0)
         detail.programs += RAW_ROW.pack(Kind.FAILED if error else Kind.DONE, *life)
         totals = detail.totals()
@@ -64,10 +64,12 @@ class NativeExecutor(Executor):
         return 0
 
     def _on_host(self, function: Callable[[], None]) -> Process:
-        start_ns = time.perf_counter_ns()
+        start_ns = self._clock_ns()
         function()
-        yield self.env.timeout(_since(start_ns))
+        yield self.env.timeout(self._since(start_ns))
 
+    def _clock_ns(self) -> int:
+        return time.perf_counter_ns() - self.watcher.stood_ns
 
-def _since(start_ns: int) -> int:
-    return max(1, time.perf_counter_ns() - start_ns) * 1000
+    def _since(self, start_ns: int) -> int:
+        return max(1, self._clock_ns() - start_ns) * 1000

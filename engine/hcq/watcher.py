@@ -10,6 +10,7 @@ class Watcher:
     """None of these may change what the run does; they only say where it should stand still."""
 
     armed = False  # `between_events` has to be called
+    stood_ns = 0  # the real time for which the run has stood still, which no measurement should count
 
     def between_events(self, host_wakes: bool) -> None:
         """Before each event of the simulation, and as the host's wait ends. The run stands still while this blocks."""

@@ -47,6 +47,7 @@ class Execution:
         self.job, self.name = job, job.name
         self.detail = Detail(machine.recorder, start_ps, machine.costs.dispatch_ps)
         self.error: BaseException | None = None
+        self.failed: Program | None = None  # the one that raised it
         self.locks: dict[Hashable, Lock] = {}
         self.resident: dict[int, Program] = {}
         self.started = 0
@@ -67,7 +68,7 @@ class Execution:
     def fail(self, error: BaseException, strand: Strand) -> None:
         """Keep the first error. The other programs stop at their next access to shared state."""
         if self.error is None:
-            self.error = error
+            self.error, self.failed = error, self.resident.get(strand.program)
             if not isinstance(error, Fault):
                 error.add_note(f"in program {strand.program} of kernel {self.name}, on PE {strand.pe.number}")
             for program in self.resident.values():

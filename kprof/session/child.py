@@ -48,7 +48,8 @@ def main() -> int:
         return 1 if leaving.code else 0
     except BaseException as error:
         sys.stdout.flush()
-        sys.stderr.write(format_error(error))
+        if not (request.debugged and isinstance(error, KeyboardInterrupt)):  # the user has only left the debugger
+            sys.stderr.write(format_error(error))
         return 1
     finally:
         console.close()

@@ -52,7 +52,10 @@ class Rerun:
                     if pause is None:
                         why = again.error.strip().rpartition("\n")[2] or "it ended early"
                         raise Unavailable(f"Run again, the script did not get to {text.duration(time_ps)}: {why}")
-                    return script, divergence.first(original, again, time_ps, kernel)
+                    difference = divergence.first(original, again, time_ps, kernel)
+                if not difference and kernel and pause.time_ps < (original.kernel(kernel).end_ps or 0):
+                    difference = divergence.in_running_kernel(original, script, kernel)
+                return script, difference
         except TraceError as error:
             raise Unavailable(f"It could not be run again: {error}") from None
 

@@ -100,7 +100,9 @@ def test_a_greenlet_shows_its_line_its_locals_and_its_tiles(start):
     greenlets = state_at(trace, pause.time_ps).greenlets
     assert [g.source for g in greenlets] == [run.stack((1, program)).frames[0].source for program in (0, 1)]
     (out,) = trace.rows(schema.Buffer, "WHERE name = 'out'")
-    assert run.buffer(out.id).array.tolist() == list(range(0, 16, 2))
+    answer = run.buffer(out.id)
+    assert answer.array.tolist() == list(range(0, 16, 2)) and answer.text == "as scale will leave them once it ends"
+    assert run.evaluate((1, 0), 0, "Tensor.__name__").text == "'Tensor'"
     with pytest.raises(Unavailable, match="Program 5 of kernel 1 is not on a PE"):
         run.stack((1, 5))
 
@@ -198,6 +200,26 @@ def test_a_run_that_never_ends_can_be_paused_and_stopped(start, body, in_script)
     assert trace.refresh() and trace.status == "interrupted" and not trace.scalar("SELECT 1 FROM chunks WHERE id > 1e9")
 
 
+def test_time_spent_paused_is_not_measured(start):
+    run, trace = start("@kprof.kernel\ndef halt(tl):\n    breakpoint()\nhalt[1]()", device="cpu")
+    run.next_pause()
+    began = time.perf_counter_ns()
+    time.sleep(1)
+    paused_ns = time.perf_counter_ns() - began
+    finish(run, trace)
+    assert trace.kernel(1).duration_ns < paused_ns
+
+
+def test_a_program_that_failed_has_its_locals_at_its_finding(cli, script, tmp_path):
+    cli("run", script(MODEL.replace("dst + at", "dst + at * 2")))
+    rerun, trace = Rerun(tmp_path / "model.kprof"), kprof.open(tmp_path / "model.kprof")
+    try:
+        run, _ = rerun.run_to(trace.kernel(1).end_ps - 1, 1)
+        assert str(run.stack((1, 1)).frames[0].source) == "model.py:7" and run.evaluate((1, 1), 0, "at").text == "16"
+    finally:
+        rerun.stop()
+
+
 def test_breakpoints_can_be_changed_while_paused(start):
     run, trace = start(MODEL, "scale")
     run.next_pause()
@@ -222,10 +244,9 @@ def test_running_again_reaches_the_past_and_says_when_it_differs(cli, script, tm
         (tmp_path / "four.txt").write_text("5")
         path.write_text(path.read_text() + "# changed\n")
         assert rerun.run_to(trace.kernel(1).middle_ps, 1)[0] is not first and first.poll() is not None
-        assert (
-            rerun.run_to(trace.time_ps, 3)[1]
-            == "This run differs: kernel 2 (sub_sqrt) wrote other values than in the trace."
-        )
+        assert rerun.run_to(trace.time_ps, 3)[1] == "kernel 2 (sub_sqrt) wrote other values than in the trace."
+        if device == "npu":
+            assert rerun.run_to(trace.kernel(2).middle_ps, 2)[1].startswith("kernel 2 (sub_sqrt) writes other values")
         assert rerun.warning == "model.py has changed since the trace was made."
     finally:
         rerun.stop()

@@ -107,10 +107,10 @@ class Inspector:
             self.no_stack = frame.no_run or "Stacks and locals need a run that is paused at the cursor."
             return
         picked = frame.selection.program is not None and frame.selection.program[0] == frame.cursor.kernel
-        suits = self.program in self.resident and not (self.wants_script or pause.in_script)
+        suits = (self.program in self.resident or self.state == "failed") and not (self.wants_script or pause.in_script)
         if frame.launch and self._trace.clock == "simulated" and (picked or suits):
             self.target = frame.launch.id, self.program
-        if self.target and self.state not in ("running", "waiting"):
+        if self.target and self.state not in ("running", "waiting", "failed"):
             self.no_stack = f"Program {self.program} is not on a PE, so it has no stack."
             return
         try:

@@ -74,7 +74,8 @@ def from_run(run: Run, buffer: schema.Buffer) -> Values:
     answer = run.buffer(buffer.id)
     if answer.array is None:
         raise Unavailable(answer.text)
-    return whole(answer.array, "All values, from the paused run.", _written(buffer.dtype, answer.array.shape))
+    note = f"All values, {answer.text or 'from the paused run'}."
+    return whole(answer.array, note, _written(buffer.dtype, answer.array.shape))
 
 
 def from_trace(trace: Trace, subject: Subject, launch: schema.Launch | None) -> Values:

@@ -20,6 +20,8 @@ class TablePane(PlanePane):
     _width = _fitting = 1
     _followed: object = None
 
+    _shown: object = None
+
     def draw(self, frame: Frame) -> None:
         viewer, array, slicing = self.viewer, self.viewer.array, self.viewer.slicing
         if array is None:
@@ -43,7 +45,8 @@ class TablePane(PlanePane):
             f"more columns {more}" if more else "",
         )
         self.set_extent(rows)
-        self._follow |= self._followed != slicing
+        self._follow |= self._followed != slicing or self._shown is not array
+        self._shown = array
         self._followed = slicing
 
     def follow(self, frame: Frame) -> None:
