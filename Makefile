@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test test-slow lint bench screenshots clean
+.PHONY: demo test test-tui test-slow lint bench screenshots clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/kprof demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --maxprocesses 8 $(PYTEST_ARGS)
+
+test-tui: $(VENV)/.has-test
+	$(BIN)/pytest -n auto --maxprocesses 8 -m pilot $(PYTEST_ARGS)
 
 test-slow: $(VENV)/.has-dev
 	$(BIN)/pytest -m slow $(PYTEST_ARGS)

@@ -50,7 +50,7 @@ SHOTS = [
     Shot(
         "kernel.svg",
         "softmax",
-        (("4", *["left"] * 7, *["right"] * 5, "tab", "end", "enter", "r"), ("y",)),
+        (("4", *["right"] * 5, "tab", "end", "enter", "r"), ("y",)),
         breakpoints=("nan",),
     ),
     Shot("values.svg", "softmax", (("5",),), breakpoints=("nan",)),

@@ -1,8 +1,12 @@
 """Breakpoints in a recording, and the Step view's picks."""
 
+import pytest
+
 from kprof.trace import schema
 from kprof.trace.breakpoints import parse
 from kprof.trace.state import state_at
+
+pytestmark = pytest.mark.pilot
 
 
 def on(kernel):

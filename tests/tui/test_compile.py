@@ -7,6 +7,8 @@ from kprof import Tensor
 from kprof.trace import schema
 from kprof.tui.compile import code, identity
 
+pytestmark = pytest.mark.pilot
+
 
 def model():
     x = Tensor(np.ones((64, 4096), np.float32))

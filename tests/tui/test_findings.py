@@ -1,9 +1,12 @@
 """The Findings view, on a run with one fault of each kind."""
 
 import numpy as np
+import pytest
 
 from kprof import Tensor
 from kprof.trace import text
+
+pytestmark = pytest.mark.pilot
 
 FAULTY = """
     @kprof.kernel

@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pytest
 
 from kprof.trace import text
 from kprof.trace.greenlets import greenlets_at
@@ -8,6 +9,8 @@ from kprof.trace.live import Answer, HeldTile, Local, Pause, Stack, StackFrame, 
 from kprof.trace.reader import Location, Trace
 from kprof.trace.spans import Kind
 from kprof.tui.kernel import inspector
+
+pytestmark = pytest.mark.pilot
 
 GLYPHS = {"running": "▶", "waiting": "◐", "queued": "○", "done": "✓", "failed": "✗"}
 

@@ -5,6 +5,8 @@ import pytest
 from kprof.trace.events import next_event, previous_event
 from kprof.trace.state import state_at
 
+pytestmark = pytest.mark.pilot
+
 
 def on_kernel(ui, number):
     return number, ui.trace.kernel(number).middle_ps

@@ -11,6 +11,8 @@ from kprof.trace.events import next_event
 from kprof.trace.reader import Trace
 from kprof.tui.stepper import Step, Stepper
 
+pytestmark = pytest.mark.pilot
+
 MODEL = """
     @kprof.kernel
     def scale(src, dst, tl):

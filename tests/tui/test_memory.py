@@ -1,5 +1,6 @@
 """The Memory view, against the trace's own rows."""
 
+import pytest
 from textual import events
 
 from kprof.trace import memory, schema, text, totals
@@ -9,6 +10,8 @@ from kprof.trace.tracks.window import Window
 from kprof.trace.writer import Writer
 from kprof.tui.memory import picture
 from kprof.tui.memory.chart import MARGIN
+
+pytestmark = pytest.mark.pilot
 
 
 async def press(ui, *keys):

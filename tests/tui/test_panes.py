@@ -12,6 +12,8 @@ from kprof.tui.panes.pe_map import pe_map
 from kprof.tui.panes.placement import placement_bar
 from kprof.tui.syntax import highlighted
 
+pytestmark = pytest.mark.pilot
+
 
 @pytest.mark.parametrize("size", [(80, 24), (200, 60)])
 @pytest.mark.parametrize("name", ["transformer", "attention", "pipeline"])

@@ -8,6 +8,8 @@ import pytest
 from kprof.trace.live import Answer, Pause, Stack, Unavailable
 from kprof.trace.reader import Location, Trace
 
+pytestmark = pytest.mark.pilot
+
 
 class FakeRun:
     def __init__(self):

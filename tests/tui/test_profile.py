@@ -5,11 +5,14 @@ from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from kprof import Tensor
 from kprof.trace import text
 from kprof.trace.report import report
 from kprof.tui.profile.plot import LogPlot
+
+pytestmark = pytest.mark.pilot
 
 
 async def press(ui, *keys):

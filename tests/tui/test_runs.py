@@ -13,6 +13,8 @@ from kprof.engine.runtime import context
 from kprof.trace import schema
 from kprof.trace.writer import Writer
 
+pytestmark = pytest.mark.pilot
+
 
 def polled(poll):
     return SimpleNamespace(poll=poll, paused=None)

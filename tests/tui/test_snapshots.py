@@ -43,6 +43,7 @@ KEYS = [*"nnppsSSscCgGwbBo?/:!r+-[]0kmtvfxyad", *"12345678" * 2, "space", "tab",
 KEYS += ["up", "down", "left", "right", "pageup", "pagedown", "home", "end"]
 
 
+@pytest.mark.pilot
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KPROF_SEEDS", 2))))
 async def test_random_keys_clicks_and_sizes_never_raise_in_any_view(debug, recorded, seed):
     path = recorded(

@@ -16,6 +16,8 @@ import pytest
 
 from kprof.trace.reader import Trace
 
+pytestmark = pytest.mark.pilot
+
 LEAVE_ALTERNATE_SCREEN, SHOW_CURSOR = b"\x1b[?1049l", b"\x1b[?25h"
 
 # The script stops at a named pipe until the test opens the other end.

@@ -2,6 +2,7 @@ import contextlib
 import re
 import sqlite3
 
+import pytest
 from textual import events
 
 from kprof.trace import schema
@@ -11,6 +12,8 @@ from kprof.trace.tracks import rows
 from kprof.trace.tracks.window import Window
 from kprof.tui.cursor import exact_time
 from kprof.tui.timeline.axis import ruler
+
+pytestmark = pytest.mark.pilot
 
 
 def pane(ui):

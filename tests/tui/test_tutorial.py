@@ -29,7 +29,7 @@ async def test_its_keys_lead_to_the_bug(debug, tmp_path):
                 assert "NaN 24" in ui.text() and ui.cursor[0] == 2
                 await ui.press("]")
                 await ui.until("NaN 0")
-                await ui.press("4", "left", "left")
+                await ui.press("4", *["right"] * 5)
                 await ui.until("Program 5")
                 await ui.press("tab", "end", "enter", "r", "y")
                 await ui.until("f32[4, 1] 0, 0, 1, 0")

@@ -9,6 +9,8 @@ from kprof.trace.live import Answer, Pause, Unavailable
 from kprof.trace.reader import Trace
 from kprof.tui.selection import Evaluated, Go
 
+pytestmark = pytest.mark.pilot
+
 X = np.random.default_rng(0).uniform(-1, 9, (64, 96)).astype(np.float32)
 with np.errstate(invalid="ignore"):
     ROOT = np.sqrt(X)
@@ -103,7 +105,7 @@ async def test_without_colour_the_heat_map_shows_signs_and_loses_no_nan(debug, r
         assert "-1 ≡" in legend
         for place in ("[0, 450, 333]", "[0, 899, 699]", "[1, 5, 5]"):
             await screen.press("f")
-            await screen.until(f"{place} is not finite")
+            await screen.until(f"Went to {place}")
         await screen.press("v")
         await screen.until("tallest 180,000")
         await screen.press("v")

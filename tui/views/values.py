@@ -146,6 +146,7 @@ class ValuesView(View):
             found = self._finding.get(self._search, partial(_search, array, index), array.size <= QUICK_ELEMENTS)
         if found:
             viewer.slicing = replace(viewer.slicing, index=found[0])
+            self.post_message(Say(f"Went to {viewer.place}."))
             self.on_changed()
         else:
             none = f"None of them is in the sample. {self._frame.no_run if self._frame else ''}"

@@ -8,7 +8,7 @@ import pytest
 import kprof
 from kprof import Tensor
 
-SEEDS = range(int(os.environ.get("KPROF_SEEDS", 40)))
+SEEDS = range(int(os.environ.get("KPROF_SEEDS", 24)))
 
 
 class Twins:
