@@ -112,7 +112,7 @@ class Jit(Callee):
                 plain,
             ]
             seen = [earlier for facts, earlier in history.unconfirmed if facts == before.facts]
-            if identity not in seen:
+            if not seen or any(earlier != identity for earlier in seen):
                 history.unconfirmed.append((before.facts, identity))
                 refusal = "it gives the device other data or other kernels on each call" if seen else ""
                 return self._refused(history, refusal, result) if seen else self._missed(history, before, result)

@@ -319,6 +319,14 @@ def test_what_cannot_be_replayed_runs_as_python_and_says_why(make, words):
     assert len(told) == 1 and told[0].filename == __file__
 
 
+def test_hidden_state_that_comes_round_again_confirms_nothing():
+    values, given = queue.SimpleQueue(), [1, 2, 1, 2, 1, 3]
+    list(map(values.put, given))
+    step = kprof.jit(lambda x: x * values.get())
+    with pytest.warns(RuntimeWarning, match="other kernels on each call"):
+        assert [step(Tensor([1])).item() for _ in given] == given
+
+
 def test_replacing_a_tensor_inside_an_argument_is_not_left_out():
     def descend(params):
         params["w"] = params["w"] - 1
