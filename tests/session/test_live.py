@@ -14,6 +14,8 @@ from kprof.trace import breakpoints, samples, schema
 from kprof.trace.live import Unavailable
 from kprof.trace.state import state_at
 
+pytestmark = pytest.mark.pilot
+
 MODEL = """
 @kprof.kernel
 def scale(src, dst, tl):
