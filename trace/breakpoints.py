@@ -11,6 +11,7 @@ from kprof.trace import schema
 from kprof.trace.reader import Trace
 
 FORMS = "a kernel's name or glob, FILE:LINE, signal:NAME>=N, write:BUFFER or nan"
+CALL = "breakpoint()"  # the reason of a stop that the script or a kernel asked for
 _SIGNAL = re.compile(r"signal:\s*(.+?)\s*(?:>=|≥)\s*(\d{1,18})")
 _LINE = re.compile(r"(.+):(\d{1,9})")
 _PAGE = 256
@@ -77,8 +78,8 @@ class _Search:
         self._beyond, self._order = (">", "ASC") if direction > 0 else ("<", "DESC")
 
     def calls(self) -> Iterator[Hit]:
-        clause = f"WHERE reason = 'breakpoint()' AND time_ps {self._beyond} ? ORDER BY time_ps {self._order} LIMIT 1"
-        for row in self._trace.rows(schema.Stop, clause, self._time_ps):
+        clause = f"WHERE reason = ? AND time_ps {self._beyond} ? ORDER BY time_ps {self._order} LIMIT 1"
+        for row in self._trace.rows(schema.Stop, clause, CALL, self._time_ps):
             yield Hit(row.time_ps, row.launch_id or 0, row.reason, row.source_id, row.program)
 
     def first(self, point: Breakpoint) -> list[Hit]:

@@ -35,9 +35,8 @@ def partition(geometry: Geometry, buffers: Mapping[int, Operand], device: Device
         cut = _cut(geometry, stores[0], output, free)
     else:
         loads = {at: buffers[op.param] for at, op in enumerate(program.ops) if op.kind == "load"}
-        if sum(
-            each.size_bytes for each in loads.values() if each.mapping.hbm is not None
-        ) < output.size_bytes and not any(each.mapping.stripes for each in loads.values()):
+        plain_bytes = sum(each.size_bytes for each in loads.values() if each.mapping.hbm is not None)
+        if plain_bytes < output.size_bytes and not any(each.mapping.stripes for each in loads.values()):
             return Partition((whole,) * device.cube_count, redundant=True)
         # Each cube computes a share, if possible the one whose inputs it holds, and writes it to every copy.
         cut = next(filter(None, (_cut(geometry, at, each, free) for at, each in loads.items())), None)

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Callable, Iterable
-from types import FrameType
 from typing import Literal, NamedTuple
 
 from kprof.engine.core.site import Line, user_line
@@ -15,9 +14,7 @@ from kprof.engine.hcq.watcher import Watcher
 from kprof.engine.runtime.runtime import Runtime
 from kprof.engine.sim.strand import Strand
 from kprof.trace import schema
-from kprof.trace.breakpoints import Breakpoint
-
-CALL = "breakpoint()"
+from kprof.trace.breakpoints import CALL, Breakpoint
 
 
 class Stop(NamedTuple):
@@ -84,7 +81,7 @@ class Stops(Watcher):
     def called(self, *_: object, **__: object) -> None:
         """`sys.breakpointhook`."""
         if self.heeds_calls and not self.standing:
-            frame: FrameType = sys._getframe(1)
+            frame = sys._getframe(1)
             self._stop_here(CALL, (frame.f_code.co_filename, frame.f_lineno), True)
 
     def finish(self) -> None:

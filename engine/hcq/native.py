@@ -28,7 +28,7 @@ class NativeExecutor(Executor):
 
     def _run(self, work: commands.Work, row: schema.Launch) -> Generator[simpy.Event, Any, tuple[Outcome, str]]:
         detail = Detail(self.recorder, row.start_ps, 0)
-        self.recorder.put(row._replace(detail_id=detail.id, programs=1))
+        self.recorder.put(row._replace(detail_id=detail.id))
         start_ns = self._clock_ns()
         played = self._play(work.job) if work.compiled_id is None else None
         error = played.error if played else attempt(lambda: work.begin()())[1]

@@ -14,23 +14,23 @@ from kprof.trace.writer import Writer
 HERE = Path(__file__).parent
 
 
+def traced(name, tmp_path_factory):
+    """The trace of a script of this folder, on two chips of two cubes of two PEs."""
+    path = tmp_path_factory.mktemp(name) / f"{name}.kprof"
+    with kprof.capture(path, overrides={"chips": 2, "cubes": 2, "pes": 2}) as run:
+        runpy.run_path(str(HERE / f"{name}.py"), run_name="__main__")
+    return run.trace
+
+
 @pytest.fixture(scope="session")
 def busy(tmp_path_factory):
-    """The trace of `busy.py` on two chips of two cubes of two PEs."""
-    path = tmp_path_factory.mktemp("busy") / "busy.kprof"
-    with kprof.capture(path, overrides={"chips": 2, "cubes": 2, "pes": 2}) as run:
-        runpy.run_path(str(HERE / "busy.py"), run_name="__main__")
-    with run.trace as trace:
+    with traced("busy", tmp_path_factory) as trace:
         yield trace
 
 
 @pytest.fixture(scope="session")
 def spread(tmp_path_factory):
-    """The trace of `spread.py` on the same machine."""
-    path = tmp_path_factory.mktemp("spread") / "spread.kprof"
-    with kprof.capture(path, overrides={"chips": 2, "cubes": 2, "pes": 2}) as run:
-        runpy.run_path(str(HERE / "spread.py"), run_name="__main__")
-    with run.trace as trace:
+    with traced("spread", tmp_path_factory) as trace:
         yield trace
 
 
