@@ -1,0 +1,1 @@
+"""Other frameworks, translated to tensors. Only these packages import them."""

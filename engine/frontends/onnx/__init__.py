@@ -1,0 +1,1 @@
+"""ONNX: a graph's nodes as tensor ops."""

@@ -1,0 +1,1 @@
+"""ATen ops on tensors. Importing this package fills the table."""
