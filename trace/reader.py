@@ -108,6 +108,20 @@ class Trace:
         return words if sound else None
 
     @property
+    def model_inputs(self) -> dict[str, str]:
+        """The file that `--input` named for each input of a model file."""
+        return self._named("inputs", str)
+
+    @property
+    def model_dims(self) -> dict[str, int]:
+        """The sizes that `--dim` gave."""
+        return self._named("dims", int)
+
+    def _named(self, key: str, kind: type) -> dict[str, Any]:
+        found = self._meta.get(key)
+        return {name: each for name, each in found.items() if type(each) is kind} if isinstance(found, dict) else {}
+
+    @property
     def topology(self) -> tuple[int, int, int]:
         """Chips, cubes in a chip, and PEs in a cube. PEs are numbered through the whole machine."""
         chips, cubes, pes = self._meta.get("topology", (1, 1, 1))

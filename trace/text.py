@@ -49,5 +49,9 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def _significant(value: float, digits: int) -> str:
     return f"{value:.{max(0, digits - len(str(int(abs(value)))))}f}"

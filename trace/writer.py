@@ -27,6 +27,7 @@ class Recorder:
         self._sources: dict[tuple[str, int], int] = {}
         self._lines: list[tuple[str, int] | None] = [None]
         self._names: dict[str, int] = {}
+        self._notes: list[str] = []
 
     def next_id(self, of: object) -> int:
         """The next id for a row class, or for any other key."""
@@ -43,6 +44,12 @@ class Recorder:
         """Record facts about the run."""
         for key, value in facts.items():
             self.put(schema.Meta(key, json.dumps(value)))
+
+    def note(self, text: str) -> None:
+        """Add to what a reader of the figures has to know. The same note is kept once."""
+        if text not in self._notes:
+            self._notes.append(text)
+            self.describe(notes=self._notes)
 
     def source_id(self, where: tuple[str, int]) -> int:
         """The id of a path and line. The file is embedded when it is first named."""

@@ -7,14 +7,14 @@ import click
 
 from kprof.engine.core.errors import DeviceError
 from kprof.trace.errors import TraceError
-from kprof.trace.text import printable
+from kprof.trace.text import printable_lines
 
 
 class BadInput(click.ClickException):
     exit_code = 2
 
     def __init__(self, message: str) -> None:
-        super().__init__(printable(message))
+        super().__init__(printable_lines(message))
 
 
 class Commands(click.Group):

@@ -1,25 +1,28 @@
 """`kprof run` and `kprof demo`."""
 
+import contextlib
 import os
 import shlex
+import shutil
 import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from kprof.cli import model_flags
 from kprof.cli.errors import BadInput
-from kprof.session.request import Request
+from kprof.session.request import REFUSED, Request
 
 DEMOS = ("transformer", "attention", "pipeline", "parallel", "softmax")
 
 _OPTIONS = [
     click.option("--headless", is_flag=True, help="No TUI: print a summary. Implied when output is not a terminal."),
-    click.option("-o", "--output", metavar="FILE", help="The trace.  [default: <script's stem>.kprof]"),
+    click.option("-o", "--output", metavar="FILE", help="The trace.  [default: <target's stem>.kprof]"),
     click.option("--device", metavar="NAME|FILE", help="See `kprof devices`.  [default: npu]"),
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override one field of the device."),
     click.option("--no-values", is_flag=True, help="Timing and placement only."),
@@ -46,8 +49,17 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("target")
 @_run_options
+@click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="NAME=FILE.npy",
+    help="An input of a model file; repeatable. The others are generated from a seed.",
+)
+@click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="A size that a model file leaves open.")
+@click.option("--save-outputs", metavar="FILE.npz", help="Keep a model file's outputs, by name.")
 def run(target: str, **options: Any) -> None:
-    """Run a Python script, record it, and open the debugger."""
+    """Run a Python script, an .onnx file or a .pt2 export, record it, and open the debugger."""
     sys.exit(_run(target, **options))
 
 
@@ -79,6 +91,9 @@ def _run(
     breaks: tuple[str, ...],
     perfetto: str | None,
     script_args: tuple[str, ...],
+    inputs: tuple[str, ...] = (),
+    dims: tuple[str, ...] = (),
+    save_outputs: str | None = None,
 ) -> int:
     if no_values and tile_values:
         raise BadInput("--tile-values computes values, so it cannot go with --no-values")
@@ -93,13 +108,38 @@ def _run(
         progress=headless and sys.stderr.isatty(),
         breakpoints=list(dict.fromkeys(map(_breakpoint, breaks))),
         debugged=not headless,
+        inputs=model_flags.inputs(inputs),
+        dims=model_flags.dims(dims),
+        save_outputs=save_outputs,
     )
     _check_files(request, perfetto)
-    if problem := _syntax_error(script):
+    model_flags.check(request)
+    if not request.format and (problem := _syntax_error(script)):
         click.echo(problem, err=True, nl=False)
         return 1
-    status = _headless(request) if headless else _debugged(request)
-    return _conclude(Path(request.output), status, perfetto, request.breakpoints if headless else [])
+    with _restorable(Path(request.output)) as restore:
+        status = _headless(request) if headless else _debugged(request)
+        if request.format and status == REFUSED:
+            restore()
+            return REFUSED
+    return _conclude(request, status, perfetto)
+
+
+@contextlib.contextmanager
+def _restorable(path: Path) -> Iterator[Callable[[], None]]:
+    """A way to put back what is at `path` now. A new trace takes its name, and leaves the open file as it was."""
+    with contextlib.ExitStack() as stack:
+        earlier = None
+        with contextlib.suppress(OSError):
+            earlier = stack.enter_context(path.open("rb")) if path.is_file() else None
+
+        def restore() -> None:
+            if earlier is None:
+                return path.unlink(missing_ok=True)
+            with path.open("wb") as file:
+                return shutil.copyfileobj(earlier, file)
+
+        yield restore
 
 
 def _headless(request: Request) -> int:
@@ -147,21 +187,24 @@ def _setting(setting: str) -> tuple[str, str]:
 
 def _check_files(request: Request, perfetto: str | None) -> None:
     """Refuse what can be known to be wrong before an earlier trace is replaced."""
-    script = Path(request.script)
+    script, kind = Path(request.script), "model" if request.format else "script"
     if os.path.isdir(script):
-        raise BadInput(f"{script} is a folder; give a Python script")
+        raise BadInput(f"{script} is a folder; give a Python script or a model file")
     if not os.path.isfile(script):
-        raise BadInput(f"there is no script {script}")
+        raise BadInput(f"there is no {kind} {script}")
     if not os.access(script, os.R_OK):
         raise BadInput(f"cannot read {script}: permission denied")
     if script.suffix == ".kprof":
         raise BadInput(f"{script} is a trace; open it with `kprof view {shlex.quote(str(script))}`")
-    if script.suffix not in (".py", ""):
-        raise BadInput(f"cannot run {script}: kprof runs Python scripts (.py)")
-    taken = {os.path.realpath(script): "the script"}
+    if script.suffix not in (".py", "") and not request.format:
+        raise BadInput(
+            f"cannot run {script}: kprof runs Python scripts (.py), ONNX files (.onnx) and PyTorch exports (.pt2)"
+        )
+    taken = {os.path.realpath(path): "an input" for path in request.inputs.values()}
+    taken[os.path.realpath(script)] = f"the {kind}"
     if os.path.isfile(request.device):
         taken[os.path.realpath(request.device)] = "the device file"
-    for path, role in ((request.output, "the trace"), (perfetto, "the export")):
+    for path, role in ((request.output, "the trace"), (perfetto, "the export"), (request.save_outputs, "the outputs")):
         if path is not None and (other := taken.setdefault(os.path.realpath(path), role)) != role:
             raise BadInput(f"{path} cannot be both {other} and {role}")
     if perfetto is not None:
@@ -180,20 +223,23 @@ def _syntax_error(script: str) -> str:
     return ""
 
 
-def _conclude(path: Path, status: int | None, perfetto: str | None, breakpoints: list[str]) -> int:
+def _conclude(request: Request, status: int | None, perfetto: str | None) -> int:
     """Print the summary. `status` is the script's, or `None` if the user quit while it ran."""
     from kprof.trace.reader import Trace
     from kprof.trace.summary import summary
     from kprof.trace.text import counted, printable
 
+    path = Path(request.output)
     if status is not None and status < 0:
         click.echo(f"kprof: the script was killed by a signal: {signal.strsignal(-status)}", err=True)
     with Trace(path) as trace:
         click.echo(f"kprof: {summary(trace)}")
-        for spec in breakpoints:
+        for spec in [] if request.debugged else request.breakpoints:
             hits = trace.scalar("SELECT count(*) FROM stops WHERE reason = ?", f"breakpoint {spec}")
             click.echo(printable(f"  break    {spec}: {counted(hits, 'hit') if hits else _never(spec)}"))
         click.echo(f"  trace    {path}  (kprof view {shlex.quote(str(path))})")
+        if request.save_outputs and trace.complete:
+            click.echo(f"  outputs  {request.save_outputs}")
         if perfetto is not None:
             from kprof.trace.export import export
 

@@ -14,12 +14,15 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from kprof.engine.core.errors import DeviceError
+from kprof.engine.frontends.model import ModelError
 from kprof.session.console import Console
 from kprof.session.control import Control
+from kprof.session.model_run import ModelRun, missing_extra
 from kprof.session.recording import Recording
-from kprof.session.request import READY, Request
+from kprof.session.request import READY, REFUSED, Request
 from kprof.session.tracebacks import format_error
 from kprof.trace.errors import TraceError
+from kprof.trace.text import printable_lines
 
 _GRACE_SECONDS = 3.0
 
@@ -28,10 +31,13 @@ def main() -> int:
     control, request = socket.socket(fileno=int(sys.argv[1])), Request.decode(sys.argv[2])
     control.set_inheritable(False)
     try:
+        model = ModelRun(request) if request.format else None  # first, so that a bad file costs no earlier trace
         run = Recording(Path(request.output), request.device, request.overrides, request.values, request.script)
-    except (DeviceError, TraceError) as error:
+    except (DeviceError, ModelError, TraceError) as error:
         control.sendall(f"{error}\n".encode(errors="replace"))
-        return 2
+        return REFUSED
+    except KeyboardInterrupt:
+        return 1
     run.writer.describe(command=[os.getcwd(), request.script, request.device, *request.args])
     console = Console(run.writer, request.progress)
     debugger = Control(control, request, run, console)
@@ -41,15 +47,21 @@ def main() -> int:
             _interrupt_on_signals(run)
             control.sendall(f"{READY}\n".encode())
             threading.Thread(target=_end_with_parent, args=(debugger,), name="kprof-control", daemon=True).start()
-            _run_script(request)
+            if model:
+                model.run(run)
+            else:
+                _run_script(request)
     except SystemExit as leaving:
         if leaving.code is not None and not isinstance(leaving.code, int):
             print(leaving.code, file=sys.stderr)
         return 1 if leaving.code else 0
     except BaseException as error:
         sys.stdout.flush()
+        if model and isinstance(error, ModelError):
+            print(f"Error: {printable_lines(str(error))}", file=sys.stderr)
+            return REFUSED
         if not (request.debugged and isinstance(error, KeyboardInterrupt)):  # the user has only left the debugger
-            sys.stderr.write(format_error(error))
+            sys.stderr.write(format_error(error) + missing_extra(error))
         return 1
     finally:
         console.close()

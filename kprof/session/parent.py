@@ -45,8 +45,13 @@ class Script:
                 start_new_session=detached,
             )
         self.replies = self.control.makefile(encoding="utf-8")
-        reply = self.replies.readline().strip()
-        if reply != READY:
+        try:
+            reply = self.replies.readline()
+        except KeyboardInterrupt:  # loading a model takes a while
+            self.close()
+            raise
+        if reply.strip() != READY:
+            reply = (reply + self.replies.read()).strip()
             self._process.wait()
             if not request.until:  # a debugger has the terminal
                 self.replay_output()

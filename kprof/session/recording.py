@@ -49,7 +49,7 @@ class Recording:
             note = (
                 "no C compiler was found (cc, or $CC), so kernels run on the NumPy oracle, and its times are measured"
             )
-            self.writer.describe(notes=[note])
+            self.writer.note(note)
             print(f"kprof: {note}", file=sys.stderr)
 
     @contextlib.contextmanager

@@ -31,6 +31,8 @@ class Rerun:
         request = self._request()
         flags = [f"--device={request.device}", *(f"--set={key}={value}" for key, value in request.overrides.items())]
         flags += {"none": ["--no-values"], "tiles": ["--tile-values"]}.get(request.values, [])
+        flags += [f"--input={name}={path}" for name, path in request.inputs.items()]
+        flags += [f"--dim={name}={size}" for name, size in request.dims.items()]
         words = ["kprof", "run", request.script, *flags, *(["--", *request.args] if request.args else [])]
         return f"cd {shlex.quote(request.folder)} && {shlex.join(words)}"
 
@@ -88,6 +90,7 @@ class Rerun:
     def _request(self) -> Request:
         with Trace(self._path) as trace:
             command, overrides, values = trace.command, trace.overrides, trace.values
+            inputs, dims = trace.model_inputs, trace.model_dims
         if command is None:
             raise Unavailable("This trace was not made by `kprof run`, so there is no script to run again.")
         folder, script, device, *args = command
@@ -102,6 +105,8 @@ class Rerun:
             overrides=overrides,
             values="none" if values == "none" else "tiles" if values == "tiles" else "whole",
             debugged=True,
+            inputs=inputs,
+            dims=dims,
         )
 
 
