@@ -12,7 +12,7 @@ from kprof.engine.core.symbolic import Atom, Size, Sym
 from kprof.engine.graph.build import Picks
 from kprof.engine.graph.node import Node, Operand
 from kprof.engine.graph.view import dense
-from kprof.engine.ir.program import Axis, Index, Op, Param, Program
+from kprof.engine.ir.program import ACROSS, Axis, Blame, Index, Op, Param, Program
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,18 @@ class _Emitter:
         for node in nodes:
             self._line = node.site.line
             self._values[node] = self._compute(node)
-        view, picks = root.data if root.kind == "write" else (dense(root.shape), ())
+        view, picks, reduction = root.data if root.kind == "write" else (dense(root.shape), (), "")
         shift = self._shift(root, picks)
         out, index = self._param(root), self._index(flatten(view, group.element))
-        self._add(Op("store", root.dtype, (self._values[root],), param=out, index=index, shift=shift))
+        if reduction:  # each element of the view counts, even along an axis on which nothing changes
+            strides = {axis: 0 for each in group.element for axis, _ in each.terms} | dict(index.terms)
+            index = Index(index.offset, tuple(sorted(strides.items())))
+        self._add(Op("store", root.dtype, (self._values[root],), reduction, out, index, shift))
         self._add(Op("return", BOOL))
 
         axes = tuple(Axis(self._axis_name(at), self._size(extent)) for at, extent in enumerate(group.extents))
+        if root.kind in ACROSS:
+            axes = (*axes[:-1], axes[-1]._replace(kind="lane"))
         params = [
             Param("out" if at == out else f"in{at}", "buffer", node.dtype, self._size(symbolic.product(node.shape)))
             for node, at in self._buffers.items()
@@ -72,7 +77,12 @@ class _Emitter:
             return self._read(*reads[0])
         args = tuple(self._read_within(node, *read) if node.limit else self._read(*read) for read in reads)
         if node.kind == "cast":
-            return args[0] if node.sources[0].dtype is node.dtype else self._add(Op("cast", node.dtype, args))
+            same = node.sources[0].dtype is node.dtype
+            return args[0] if same else self._add(Op("cast", node.dtype, args, name=node.data or ""))
+        if node.kind == "check":
+            return self._add(Op("check", node.dtype, args, data=Blame(*node.data).encoded))
+        if node.kind in ACROSS:
+            return self._add(Op(node.kind, node.dtype, args, name=node.data, index=self._group.element[-1]))
         if node.kind == "map":
             return self._add(Op("map", node.dtype, args, name=node.data))
         kind = "contract" if node.kind == "matmul" else "reduce"
@@ -106,9 +116,9 @@ class _Emitter:
 
     def _shift(self, node: Node, picks: Picks) -> int | None:
         """How far a gather's or a scatter's indexes move each access."""
-        total = None
+        total, name, blame = None, "" if node.rules.negative else "bound", Blame(node.rules.op).encoded
         for read, (length, stride) in zip(list(self._group.reads(node))[1:], picks, strict=False):
-            step = self._add(Op("wrap", I64, (self._read(*read),), index=self._index(Index(length))))
+            step = self._add(Op("wrap", I64, (self._read(*read),), name, index=self._index(Index(length)), data=blame))
             if stride != 1:
                 scale = self._add(Op("index", I64, index=self._index(Index(stride))))
                 step = self._add(Op("map", I64, (step, scale), name="mul"))

@@ -38,6 +38,7 @@ class Fault(KprofError):
 
 class OutOfBounds(Fault, IndexError):
     kind = "out-of-bounds"
+    op = ""  # the front end's op that was given the index, if it is known
 
 
 class OutOfMemory(Fault):

@@ -49,7 +49,10 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "sign": _ufunc(np.sign),
     "floor": _ufunc(np.floor),
     "ceil": _ufunc(np.ceil),
+    "trunc": _ufunc(np.trunc),
+    "round": Elementwise(lambda x: np.rint(x) if x.dtype.kind not in "biu" else x.copy(), np.trunc, 1, special=False),
     "not": _ufunc(np.invert),
+    "isinf": _ufunc(np.isinf),
     "isnan": _ufunc(np.isnan),
     "exp": _ufunc(np.exp, special=True),
     "log": _ufunc(np.log, special=True),
@@ -57,15 +60,22 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "sin": _ufunc(np.sin, special=True),
     "cos": _ufunc(np.cos, special=True),
     "tanh": _ufunc(np.tanh, special=True),
+    **{name: _ufunc(getattr(np, name), special=True) for name in ("log1p", "expm1", "log2", "exp2")},
+    **{name: _ufunc(getattr(np, name), special=True) for name in ("tan", "sinh", "cosh")},
+    **{f"a{name}": _ufunc(getattr(np, f"arc{name}"), special=True) for name in ("sin", "cos", "tan", "tan2")},
+    **{f"a{name}": _ufunc(getattr(np, f"arc{name}"), special=True) for name in ("sinh", "cosh", "tanh")},
     "rsqrt": _function(lambda x: 1 / np.sqrt(x)),
     "sigmoid": _function(lambda x: 1 / (1 + np.exp(-x))),
     "erf": _function(_erf),
+    "erfc": _function(np.vectorize(math.erfc, otypes=[np.float64])),
     "add": _ufunc(np.add),
     "sub": _ufunc(np.subtract),
     "mul": _ufunc(np.multiply),
     "div": _ufunc(np.divide, special=True),
     "floordiv": _ufunc(np.floor_divide, special=True),
     "mod": _ufunc(np.remainder, special=True),
+    "fmod": _ufunc(np.fmod, special=True),
+    "copysign": _ufunc(np.copysign),
     "pow": _ufunc(np.power, special=True),
     "maximum": _ufunc(np.maximum),
     "minimum": _ufunc(np.minimum),
@@ -97,12 +107,17 @@ def signature(op: str, *operands: Promotable) -> tuple[DType, ...]:
     return BOOL, result, result, result
 
 
-def reduce(op: str, values: Array, axes: tuple[int, ...], dtype: DType) -> Array:
-    """Reduce over `axes`, which stay with length 1."""
+def combining(op: str) -> np.ufunc:
+    """The ufunc that combines two partial results of a reduction."""
     ufunc = ELEMENTWISE[REDUCTIONS[op]].types_like
     assert ufunc is not None
+    return ufunc
+
+
+def reduce(op: str, values: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+    """Reduce over `axes`, which stay with length 1."""
     wide = accumulator(dtype).dtype
-    return np.asarray(ufunc.reduce(values.astype(wide, copy=False), axes, wide, keepdims=True), dtype.dtype)
+    return np.asarray(combining(op).reduce(values.astype(wide, copy=False), axes, wide, keepdims=True), dtype.dtype)
 
 
 def neutral(op: str, dtype: DType) -> Array:

@@ -42,6 +42,20 @@ def cast(x: Operand, dtype: DType, label: str = "cast") -> Operand:
     return _node("cast", label, x.shape, dtype, (x,))
 
 
+def bitcast(x: Operand, dtype: DType) -> Operand:
+    """The same bits as another type."""
+    if dtype.itemsize != x.dtype.itemsize:
+        raise TypeError(f"bitcast: {x.dtype} and {dtype} differ in size")
+    if dtype is x.dtype or (x.dtype.kind != "f" and dtype.kind != "f"):  # between integers, a cast keeps the bits
+        return cast(x, dtype)
+    return _node("cast", "cast", x.shape, dtype, (x,), "bitcast")
+
+
+def check(value: Operand, ok: Operand, op: str, message: str) -> Operand:
+    """`value`, from a kernel that faults where `ok` is false."""
+    return _node("check", "", value.shape, value.dtype, (value, ok.broadcast_to(value.shape)), (op, message))
+
+
 def as_type(x: Operand | Number, dtype: DType) -> Operand:
     if not isinstance(x, Operand):
         return full((), x, dtype)
@@ -121,6 +135,16 @@ def matmul(a: Operand, b: Operand) -> Operand:
 def gather(node: Node, view: View, indexes: Sequence[Operand], picks: Picks) -> Operand:
     """The elements of `view`, each moved along the picked axes by the indexes, which have the view's shape."""
     return _node("gather", "gather", view.shape, node.dtype, (Operand(node, view), *indexes), picks)
+
+
+def across(kind: str, x: Operand, reduction: str = "") -> Operand:
+    """A scan or a sort along the last axis, whose length is a number. A PE holds each row whole."""
+    if x.shape[-1] == 1:
+        return cast(x, x.dtype, kind)
+    made = _node(kind, kind, x.shape, x.dtype, (x,), reduction)
+    for node in (x.node, made.node):  # other ops may cut any axis, so it shares its kernel with none
+        node.forced |= bool(node.sources)
+    return made
 
 
 def _node(

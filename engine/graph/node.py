@@ -18,6 +18,14 @@ _composite: ContextVar[tuple[str, Site] | None] = ContextVar("kprof_composite", 
 _unused: dict[int, "weakref.ref[Node]"] = {}
 
 
+class IndexRules(NamedTuple):
+    op: str = ""  # which a bad index is blamed on
+    negative: bool = True  # whether an index may count from the end
+
+
+_rules: ContextVar[IndexRules] = ContextVar("kprof_index_rules", default=IndexRules())  # noqa: B039 (a tuple)
+
+
 class Operand(NamedTuple):
     node: "Node"
     view: View
@@ -44,15 +52,19 @@ class Node:
     | const  |                                               | the bytes of its one value               |
     | range  |                                               | its start and step                       |
     | map    | its operands, in its shape                    | the op's name                            |
-    | cast   | its operand, in its shape                     |                                          |
+    | cast   | its operand, in its shape                     | "bitcast", if it keeps the bits          |
+    | check  | its value, and where that is valid            | the op to blame, and a message           |
+    | scan   | its operand, which is in memory               | the reduction along the last axis        |
+    | sort   | its operand, which is in memory               |                                          |
     | reduce | its operand, with the reduced axes last       | the reduction's name                     |
     | matmul | both operands, with the summed axis last      |                                          |
     | gather | what it reads, then indexes, in its shape     | the length and stride of each index      |
-    | write  | the value, then indexes, in the view's shape  | the view of `base`, and the same as above |
+    | write  | the value, then indexes, in the view's shape  | the view of `base`, those, and a reduction |
     | done   |                                               |                                          |
     | freed  |                                               |                                          |
 
-    A write is the next version of `base`, and is made in its memory, after the nodes in `after`.
+    A write is the next version of `base`, and is made in its memory, after the nodes in `after`. With a reduction it
+    combines its value with what is there.
     """
 
     __slots__ = (
@@ -69,6 +81,7 @@ class Node:
         "name",
         "readers",
         "resident",
+        "rules",
         "serial",
         "shape",
         "site",
@@ -101,6 +114,7 @@ class Node:
         self.split: Split | None = None
         #: For a sum over each shard, if the last is short: the axis of its sources that is cut, and its whole length.
         self.limit: tuple[int, int] | None = None
+        self.rules = _rules.get()  # for a gather's or a write's indexes
         for source in self.inputs:
             source.check()
             source.readers[self.serial] = weakref.ref(self)
@@ -192,3 +206,13 @@ def composite(label: str) -> Iterator[None]:
         yield
     finally:
         _composite.reset(token)
+
+
+@contextlib.contextmanager
+def index_rules(op: str, negative: bool) -> Iterator[None]:
+    """Gathers and scatters made inside refuse negative indexes unless `negative`, and their faults name `op`."""
+    token = _rules.set(IndexRules(op, negative))
+    try:
+        yield
+    finally:
+        _rules.reset(token)

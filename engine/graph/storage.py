@@ -60,13 +60,22 @@ class Storage:
         return copy
 
     def write(
-        self, label: str, view: View, value: Operand, indexes: Sequence[Operand] = (), picks: build.Picks = ()
+        self,
+        label: str,
+        view: View,
+        value: Operand,
+        indexes: Sequence[Operand] = (),
+        picks: build.Picks = (),
+        reduction: str = "",
     ) -> None:
-        """Set the elements of a view, moved by indexes as in a gather. All have the view's shape."""
+        """Set the elements of a view, moved by indexes as in a gather. All have the view's shape.
+
+        With a reduction each is combined with what is there, as often as the indexes name it.
+        """
         old = self.node
         if 0 in view.shape:
             return
-        if self._is_unplaced and not indexes and view == old.whole.view:
+        if self._is_unplaced and not indexes and not reduction and view == old.whole.view:
             # Nothing has its address yet, so the new value can simply take its place, and still be fused.
             new = build.cast(value, old.dtype, label).node
             new.name = old.name
@@ -74,7 +83,7 @@ class Storage:
             readers = pending_readers(old)
             for reader in readers:
                 reader.forced = True
-            new = Node("write", label, old.shape, old.dtype, (value, *indexes), (view, picks), base=old)
+            new = Node("write", label, old.shape, old.dtype, (value, *indexes), (view, picks, reduction), base=old)
             new.after = tuple(map(weakref.ref, readers))
         new.split = old.split
         old.let_go()

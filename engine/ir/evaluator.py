@@ -15,7 +15,8 @@ from kprof.engine.core import ops, symbolic
 from kprof.engine.core.dtypes import Array, DType, accumulator
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import describe
-from kprof.engine.ir.program import Index, Op, Program
+from kprof.engine.ir.program import Blame, Index, Op, Program
+from kprof.engine.ir.rows import Rows, rows_at
 from kprof.trace import text
 
 Box = Sequence[range]  # the part of each axis to evaluate
@@ -61,6 +62,10 @@ class Evaluator:
             return np.full(shape, identity(op.name, op.dtype), accumulator(op.dtype).dtype)
         return ops.reduce(op.name, args[0], op.axes, accumulator(op.dtype))
 
+    def check(self, position: int, ok: Array) -> None:
+        if not ok.all():
+            raise self._fault(position, Blame.of(self._program.ops[position].data).message)
+
     def _evaluate(self, position: int, values: Values, box: Box, out: Array | None) -> Array:
         op = self._program.ops[position]
         args = [values[arg] for arg in op.args]
@@ -76,10 +81,20 @@ class Evaluator:
                 return ops.constant(self._args[op.param], op.dtype).reshape(self._unit)
             case "index":
                 return self._positions(op.index, box).astype(op.dtype.dtype, copy=False)
+            case "cast" if op.name:
+                return args[0].view(op.dtype.dtype).copy()
             case "cast":
                 return args[0].astype(op.dtype.dtype) if out is None else _placed(args[0], out)
             case "wrap":
                 return self._wrap(position, args[0])
+            case "check":
+                self.check(position, args[1])
+                return args[0]
+            case "scan":
+                lanes, wide = _stretch(args[0], (op.counter,), box), accumulator(op.dtype).dtype
+                return np.asarray(ops.combining(op.name).accumulate(lanes, op.counter, wide), op.dtype.dtype)
+            case "sort":
+                return np.sort(_stretch(args[0], (op.counter,), box), op.counter)
             case "variable" | "read":
                 return args[0]
             case "loop":
@@ -89,17 +104,23 @@ class Evaluator:
     def _store(self, position: int, values: Values, box: Box) -> None:
         op = self._program.ops[position]
         buffer, value = self._args[op.param], values[op.args[0]]
-        if _is_dense(op, values):
+        if _is_dense(op, values) and not op.name:
             self._window(position, values, box)[...] = value
-            return
-        positions, active = self._lanes(position, values, box)
-        positions, active, value = _broadcast(positions, active, value)
-        buffer[positions[active]] = value[active]
+        elif rows := self._rows(position, values, box):
+            rows.store(value, ops.combining(op.name) if op.name else None)
+        else:
+            positions, active, value = _broadcast(*self._lanes(position, values, box), value)
+            if op.name:
+                ops.combining(op.name).at(buffer, positions[active], value[active])
+            else:
+                buffer[positions[active]] = value[active]
 
     def _load(self, position: int, values: Values, box: Box) -> Array:
         op = self._program.ops[position]
         if _is_dense(op, values):
             return self._window(position, values, box)
+        if rows := self._rows(position, values, box):
+            return rows.load()
         buffer = self._args[op.param]
         positions, active = self._lanes(position, values, box)
         if op.guard is None:
@@ -129,6 +150,18 @@ class Evaluator:
             raise self._outside(position, low if low < 0 else high)
         return np.ndarray(shape, op.dtype.dtype, buffer.view(np.uint8), first * size, strides)
 
+    def _rows(self, position: int, values: Values, box: Box) -> Rows | None:
+        """An access with a computed index, unless it has a guard, is empty or reaches outside its buffer."""
+        op, spans = self._program.ops[position], self._program.spans
+        if op.shift is None or op.guard is not None or not all(box[axis] for axis in spans[position]):
+            return None
+        strides = {axis: symbolic.value(stride, self._sizes) for axis, stride in op.index.terms}
+        along = {a: (len(box[a]), by) for a, by in strides.items() if by and a not in spans[op.shift]}
+        corner = [part[:1] if axis in along else part for axis, part in enumerate(box)]
+        shape = [len(part) if axis in spans[position] else 1 for axis, part in enumerate(corner)]
+        starts = np.broadcast_to(self._positions(op.index, corner) + values[op.shift], shape)
+        return rows_at(self._args[op.param], starts, along)
+
     def _lanes(self, position: int, values: Values, box: Box) -> tuple[Array, Array]:
         """The element that each lane of an access touches, and whether the lane is active."""
         op = self._program.ops[position]
@@ -149,12 +182,14 @@ class Evaluator:
         return total
 
     def _wrap(self, position: int, given: Array) -> Array:
-        extent = symbolic.value(self._program.ops[position].index.offset, self._sizes)
-        bad = (given < -extent) | (given >= extent)
-        if bad.any():
+        op = self._program.ops[position]
+        extent = symbolic.value(op.index.offset, self._sizes)
+        least, low = 0 if op.name else -extent, int(given.min(initial=0))
+        if low < least or (given.size and int(given.max()) >= extent):
+            bad = (given < least) | (given >= extent)
             raise self._fault(position, f"index {given[bad][0]} is out of bounds for an axis of size {extent}")
         wide = given.astype(np.int64)
-        return np.where(wide < 0, wide + extent, wide)
+        return np.where(wide < 0, wide + extent, wide) if low < 0 else wide
 
     def _outside(self, position: int, element: int) -> OutOfBounds:
         op = self._program.ops[position]
@@ -162,8 +197,10 @@ class Evaluator:
         return self._fault(position, f"a {op.kind} of {name}[{element}] is outside its {length} elements")
 
     def _fault(self, position: int, problem: str) -> OutOfBounds:
-        line = self._program.line(position)
-        return OutOfBounds(text.printable(f"{problem}, at {describe(line)}"), line)
+        line, op = self._program.line(position), Blame.of(self._program.ops[position].data).op
+        fault = OutOfBounds(text.printable(f"{op and f'{op}: '}{problem}, at {describe(line)}"), line)
+        fault.op = op
+        return fault
 
 
 def sizes_of(program: Program, args: Sequence[Any]) -> Mapping[str, int]:

@@ -30,7 +30,7 @@ def format_op(program: Program, position: int) -> str:
             estimate = f" (about {op.index.offset} trips)" if op.index.offset != 0 else ""
             value = f"loop {program.axes[op.counter].name} < {args}{estimate}"
         case "store":
-            return f"{_element(program, position)} = {args}{guard}"
+            return f"{_element(program, position)} {op.name}= {args}{guard}"
         case "load":
             value = _element(program, position) + guard
         case "const":
@@ -40,7 +40,9 @@ def format_op(program: Program, position: int) -> str:
         case "index":
             value = _index(program, op.index)
         case "wrap":
-            value = f"wrap({args}, {op.index.offset})"
+            value = f"{op.name or op.kind}({args}, {op.index.offset})"
+        case "scan" | "sort":
+            value = f"{op.kind}({args}){op.name and f' by {op.name}'} along {program.axes[op.counter].name}"
         case "reduce" | "contract":
             value = f"{op.name or op.kind}({args}) over {', '.join(program.axes[a].name for a in op.axes)}"
         case _:

@@ -26,6 +26,7 @@ from kprof.engine.core.symbolic import Size, Sym
 DIMENSIONS = ("grid.x", "grid.y", "grid.z", "thread.x", "thread.y", "thread.z")
 EFFECTS = frozenset(("store", "assign", "end", "return"))  # the kinds of op that give no value
 GUARDED = frozenset(("load", "store", "assign"))  # those that may have a guard
+ACROSS = frozenset(("scan", "sort"))  # those that need all the lanes of a vector at once
 _MOST_AXES = 60  # each is a dimension of the oracle's arrays, and NumPy has 64
 
 
@@ -66,6 +67,21 @@ class Index(NamedTuple):
         return Index(self.offset + other.offset * times, terms)
 
 
+class Blame(NamedTuple):
+    """What the fault of a `wrap` or a `check` says. It is the op's `data`."""
+
+    op: str = ""
+    message: str = ""
+
+    @property
+    def encoded(self) -> bytes:
+        return "\n".join(self).rstrip("\n").encode()
+
+    @classmethod
+    def of(cls, data: bytes) -> "Blame":
+        return cls(*data.decode().split("\n", 1))
+
+
 class Op(NamedTuple):
     """One value, or one effect. Operands are positions of earlier ops.
 
@@ -79,6 +95,9 @@ class Op(NamedTuple):
     | cast     | `args[0]` as `dtype`                                                           |
     | map      | the elementwise op `name`                                                      |
     | wrap     | `args[0]` as a position among `index.offset` items, negative ones from the end |
+    | check    | `args[0]`; it is a fault if `args[1]` does not hold                            |
+    | scan     | the reduction `name` of `args[0]` up to each lane of the axis in `index`       |
+    | sort     | the integers `args[0]` in rising order along the lane axis in `index`          |
     | reduce   | the reduction `name` of `args[0]` over `axes`                                  |
     | contract | the sum of `args[0] × args[1]` over `axes`                                     |
     | variable | a place in the thread that starts as `args[0]`, for `read` and `assign` only   |
@@ -89,6 +108,10 @@ class Op(NamedTuple):
     | return   | the last op                                                                    |
 
     `axes` are `Program.reduced`, or one lane axis. A variable spans all that is ever assigned to it.
+
+    A `name` changes three kinds. A cast named `bitcast` keeps the bits, and a wrap named `bound` refuses negative
+    positions. A store named for a reduction combines its value with the element, once for each position of its span
+    and in any order, so threads may meet there.
 
     A loop's count is an i64 that may differ between threads, but not along reduced or lane axes. The loop's
     own value is the bool `counter < args[0]`. If the count differs between threads or comes from memory, that
@@ -113,7 +136,7 @@ class Op(NamedTuple):
 
     @property
     def counter(self) -> int:
-        """A loop's axis."""
+        """A loop's axis, or that of a scan or a sort."""
         return self.index.terms[0][0]
 
 
@@ -253,8 +276,8 @@ class Program:
         return tuple(tuple(sorted(axes)) for axes in found)
 
     def accessed(self, kind: str) -> frozenset[int]:
-        """The parameters that it loads from, or stores to."""
-        return frozenset(op.param for op in self.ops if op.kind == kind)
+        """The parameters that it loads from, or stores to. A store that combines does both."""
+        return frozenset(op.param for op in self.ops if op.kind == kind or (op.kind == "store" and op.name))
 
     def extents(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(max(0, -(-symbolic.value(axis.extent, sizes) // axis.per)) for axis in self.axes)

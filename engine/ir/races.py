@@ -30,7 +30,9 @@ def races(program: Program) -> Iterator[tuple[int, str]]:
 
 
 def _is_scatter(program: Program, store: int) -> bool:
-    """A tensor's scatter may repeat an index, as NumPy's may."""
+    """A tensor's scatter may repeat an index, as NumPy's may, and so may any store that combines."""
+    if program.ops[store].name:
+        return True
     shift = program.ops[store].shift
     return shift is not None and any(program.ops[at].kind == "wrap" for at in program.cone(shift))
 

@@ -8,13 +8,15 @@ from kprof.engine.core.dtypes import BOOL, I64
 from kprof.engine.core.errors import ProgramError
 from kprof.engine.core.site import describe
 from kprof.engine.core.symbolic import Size
-from kprof.engine.ir.program import DIMENSIONS, EFFECTS, GUARDED, Bind, Cut, Grid, Op, Program
+from kprof.engine.ir.program import ACROSS, DIMENSIONS, EFFECTS, GUARDED, Bind, Cut, Grid, Op, Program
 from kprof.engine.ir.races import races
 from kprof.trace import text
 
-_ARITY = {"const": 0, "scalar": 0, "index": 0, "load": 0, "return": 0, "contract": 2, "assign": 2}
-_ARITY |= dict.fromkeys(("store", "cast", "wrap", "reduce", "variable", "read", "loop", "end"), 1)
-_KEEP_TYPE = ("store", "reduce", "contract", "variable", "read", "assign")
+_ARITY = {"const": 0, "scalar": 0, "index": 0, "load": 0, "return": 0, "contract": 2, "assign": 2, "check": 2}
+_ARITY |= dict.fromkeys(("store", "cast", "wrap", "reduce", "variable", "read", "loop", "end", *ACROSS), 1)
+_KEEP_TYPE = ("store", "reduce", "contract", "variable", "read", "assign", *ACROSS)
+_NAMES = {"cast": ("", "bitcast"), "wrap": ("", "bound"), "store": ("", *ops.REDUCTIONS)}
+_NAMES |= dict.fromkeys(("reduce", "scan"), tuple(ops.REDUCTIONS))
 
 Problem = tuple[int | None, str]  # the op at fault, if there is one, and the rest of the sentence
 
@@ -127,7 +129,7 @@ def _first_use(program: Program, axis: int) -> int | None:
 
 def _op_problems(program: Program, position: int, op: Op) -> Iterator[str]:
     arity = ops.ELEMENTWISE[op.name].arity if op.kind == "map" and op.name in ops.ELEMENTWISE else _ARITY.get(op.kind)
-    if arity is None or (op.kind == "reduce" and op.name not in ops.REDUCTIONS):
+    if arity is None or op.name not in _NAMES.get(op.kind, (op.name,)):
         yield "is not an op"
     if len(op.args) != arity:
         yield f"takes {arity} operands, not {len(op.args)}"
@@ -166,6 +168,8 @@ def _axis_problems(program: Program, position: int, op: Op) -> Iterator[str]:
             yield f"uses axis {axis}, which does not exist"
     if op.kind == "loop" and [program.axes[axis].kind for axis in used] != ["loop"]:
         yield "needs one loop axis for its counter"
+    if op.kind in ACROSS and [program.axes[axis].kind for axis in used] != ["lane"]:
+        yield "needs one lane axis to run along"
     counters = [program.ops[loop].counter for loop in program.loops[position]]
     if len(set(counters)) < len(counters):
         yield "counts on the axis of a loop around it"
@@ -222,6 +226,12 @@ def _type_problems(program: Program, op: Op) -> Iterator[str]:
         yield f"needs {op.dtype}, and was given {listed}"
     elif op.kind == "wrap" and (types[0].kind not in "iu" or op.dtype is not I64):
         yield f"turns an integer into i64, not {listed} into {op.dtype}"
+    elif op.kind == "check" and types != (op.dtype, BOOL):
+        yield f"needs {op.dtype} and bool, and was given {listed}"
+    elif op.kind == "sort" and op.dtype is not I64:
+        yield f"sorts i64, not {listed}"
+    elif op.name == "bitcast" and (types[0].itemsize != op.dtype.itemsize or BOOL in (*types, op.dtype)):
+        yield f"cannot make {op.dtype} from the bits of {listed}"
     elif op.kind == "const" and len(op.data) != op.dtype.itemsize:
         yield f"holds {len(op.data)} bytes, which is no {op.dtype}"
 

@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from kprof.engine.core.dtypes import DType, accumulator, promote
+from kprof.engine.core.dtypes import DType, promote
 from kprof.engine.graph.node import Node, composite
 from kprof.engine.graph.view import broadcast_shapes
 from kprof.engine.library.padding import Pads, bordered

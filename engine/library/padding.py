@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from kprof.engine.core import ops
-from kprof.engine.graph import build
-from kprof.engine.graph.node import Node, composite
+from kprof.engine.graph.node import composite
 from kprof.engine.tensor.tensor import Tensor
 
 Pads = Sequence[tuple[int, int]]  # what to add before and after each axis

@@ -1,7 +1,6 @@
 """Pooling: a reduction over a view of windows, in one kernel. Tensors are (N, C, *spatial)."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -114,7 +113,9 @@ def _border(plane: Sizes, window: Sizes, strides: Sizes, pads: Pads, dilations: 
         steps = (n + before + after - reach + (stride - 1) * ceil_mode) // stride
         steps -= ceil_mode and steps * stride >= n + before
         if steps < 0:
-            raise ValueError(f"pool: a window of {tuple(window)} does not fit in {tuple(plane)} with pads {tuple(pads)}")
+            raise ValueError(
+                f"pool: a window of {tuple(window)} does not fit in {tuple(plane)} with pads {tuple(pads)}"
+            )
         found.append((before, steps * stride + reach - n - before))
     return found
 

@@ -20,7 +20,9 @@ def windows(x: Tensor, window: Sizes, strides: Sizes, dilations: Sizes) -> Tenso
     lead, (shape, steps, offset) = x.ndim - len(window), x._view
     spare = [n - reach for n, reach in zip(x.shape[lead:], reaches(window, dilations), strict=True)]
     if any(n < 0 for n in spare):
-        raise ValueError(f"a window of {tuple(window)} with dilations {tuple(dilations)} does not fit in {shape[lead:]}")
+        raise ValueError(
+            f"a window of {tuple(window)} with dilations {tuple(dilations)} does not fit in {shape[lead:]}"
+        )
     counts = [n // stride + 1 for n, stride in zip(spare, strides, strict=True)]
     moves = [step * by for each in (strides, dilations) for step, by in zip(steps[lead:], each, strict=True)]
     return x._viewed(View((*shape[:lead], *counts, *window), (*steps[:lead], *moves), offset))

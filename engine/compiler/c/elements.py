@@ -34,7 +34,9 @@ class Elements:
                 value = expressions.loaded(self.accessed(op), op.dtype)
                 return value if op.guard is None else f"v{op.guard} ? {value} : 0"
             case "cast":
-                return expressions.cast(args[0], given[0].dtype, op.dtype)
+                return (expressions.bitcast if op.name else expressions.cast)(args[0], given[0].dtype, op.dtype)
+            case "check":
+                return args[0]
             case "wrap":
                 return f"{args[0]} + ({args[0]} < 0 ? {self._size(op.index.offset)} : 0)"
             case "read":
@@ -50,16 +52,19 @@ class Elements:
         op, value = self._program.ops[at], self.temporary(at)
         if at in self._reductions:
             value = expressions.reduction(op).leave.format(value)
-        return expressions.rounded(value, op.dtype) if op.axes else value
+        return expressions.rounded(value, op.dtype) if op.axes or op.kind == "scan" else value
 
     def fails(self, op: Op, ranged: Collection[int]) -> str:
         """Whether an op would fail, were it not guarded, anywhere along the axes `ranged`."""
         if op.kind == "map":
             return f"v{op.args[1]} < 0"
+        if op.kind == "check":
+            return f"!v{op.args[1]}"
         if op.kind == "wrap":
             given, length = f"v{op.args[0]}", self._size(op.index.offset)
             signed = self._program.ops[op.args[0]].dtype.kind == "i"
-            return f"({given} >= {length}) | ({given} < -{length})" if signed else f"{given} >= {length}"
+            least = "0" if op.name else f"-{length}"
+            return f"({given} >= {length}) | ({given} < {least})" if signed else f"{given} >= {length}"
         reaches = [f"({self.extent(axis)} - 1) * {self._size(step)}" for axis, step in op.index.terms if axis in ranged]
         start = self._position(op, without=ranged)
         ends = (" + ".join([start, *(f"{side}({reach})" for reach in reaches)]) for side in ("below", "above"))

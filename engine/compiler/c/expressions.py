@@ -22,6 +22,10 @@ _UNSIGNED = _ANY | {
     "abs": "{0}",
     "floor": "{0}",
     "ceil": "{0}",
+    "trunc": "{0}",
+    "round": "{0}",
+    "isinf": "0",
+    "fmod": "{1} ? {0} % {1} : 0",
     "sign": "({0} > 0) - ({0} < 0)",
     "not": "~{0}",
     "maximum": "{0} > {1} ? {0} : {1}",
@@ -36,11 +40,17 @@ _SIGNED = _UNSIGNED | {
     "abs": "{0} < 0 ? -{0} : {0}",
     "floordiv": "{1} == 0 ? 0 : {1} == -1 ? -{0} : {0} / {1} - ({0} % {1} != 0 && ({0} ^ {1}) < 0)",
     "mod": "{1} == 0 || {1} == -1 ? 0 : {0} % {1} + ({0} % {1} != 0 && ({0} ^ {1}) < 0 ? {1} : 0)",
+    "fmod": "{1} == 0 || {1} == -1 ? 0 : {0} % {1}",
     "shr": "{0} >> ((uint64_t){1} < {bits} ? {1} : {bits} - 1)",
 }
 _BOOL = _UNSIGNED | {"not": "{0} ^ 1", "add": "{0} | {1}", "mul": "{0} & {1}"}
+_LIBM = ("floor", "ceil", "trunc", "sqrt", "log1p", "expm1", "log2", "exp2", "erfc")
+_LIBM_TRIGONOMETRY = (f"{a}{name}{h}" for a in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h"))
 _FLOAT = _ANY | {
-    **{name: f"__builtin_{name}{{f}}({{0}})" for name in ("floor", "ceil", "sqrt", "sin", "cos")},
+    **{name: f"__builtin_{name}{{f}}({{0}})" for name in (*_LIBM, *_LIBM_TRIGONOMETRY)},
+    **{name: f"__builtin_{name}{{f}}({{0}}, {{1}})" for name in ("pow", "atan2", "fmod", "copysign")},
+    "round": "__builtin_rint{f}({0})",
+    "isinf": "__builtin_fabs{f}({0}) == __builtin_inf{f}()",
     "abs": "__builtin_fabs{f}({0})",
     "sign": "{0} != {0} ? {0} : ({0} > 0) - ({0} < 0)",
     "rsqrt": "1 / __builtin_sqrt{f}({0})",
@@ -48,7 +58,6 @@ _FLOAT = _ANY | {
     "minimum": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
     "floordiv": "f{bits}_floordiv({0}, {1})",
     "mod": "f{bits}_mod({0}, {1})",
-    "pow": "__builtin_pow{f}({0}, {1})",
 }
 _TRANSCENDENTAL = ("exp", "log", "tanh", "erf")
 _F32 = _FLOAT | {name: f"f32_{name}({{0}})" for name in _TRANSCENDENTAL} | {"sigmoid": "1 / (1 + f32_exp(-{0}))"}
@@ -110,6 +119,14 @@ def cast(value: str, source: DType, target: DType) -> str:
     if source.kind == "f" and target.kind != "f":
         return f"TO_{'U64' if target is U64 else 'I64' if target is I64 or target is U32 else 'I32'}({value})"
     return rounded(f"f64_to_odd({value})" if source is F64 and target is F16 else value, target)
+
+
+def bitcast(value: str, source: DType, target: DType) -> str:
+    return from_bits(f"{source}_bits({value})" if source is F32 or source is F64 else stored(value, source), target)
+
+
+def combined(reduction: str, total: str, term: str, dtype: DType) -> str:
+    return elementwise(ops.REDUCTIONS[reduction], (total, term), (dtype, dtype), dtype)
 
 
 def elementwise(name: str, operands: Sequence[str], types: Sequence[DType], result: DType) -> str:

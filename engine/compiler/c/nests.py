@@ -48,7 +48,8 @@ def temporaries(stages: Stages, nodes: Sequence[Node]) -> dict[int, Temporary]:
     around: dict[int, set[Shared]] = {}
     writers: dict[int, Stage] = {}
     for stage, shared in walk(nodes):
-        if stage.kind in ("value", "reduce", "blas") and program.ops[stage.at].kind != "assign" and stage.out is None:
+        fills = stage.kind in ("value", "reduce", "across", "blas")
+        if fills and program.ops[stage.at].kind != "assign" and stage.out is None:
             writers[stage.at], around[stage.at] = stage, set(shared)
         for at in stage.reads:
             around[at].intersection_update(shared)
@@ -123,7 +124,7 @@ def _count_sharing(stages: Stages, units: list[list[Stage]], axis: int, fixed: t
     for count, unit in enumerate(units):
         for stage in unit:
             own = program.ops[stage.at]
-            if stage.kind == "blas" or axis in own.axes:
+            if stage.kind == "blas" or axis in own.axes or (stage.kind == "across" and axis == own.counter):
                 return count
             if stage.kind != "trips" and _next_axis([stage], fixed) != axis:
                 return count

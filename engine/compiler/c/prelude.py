@@ -83,6 +83,22 @@ INLINE uint64_t int_pow(uint64_t base, uint64_t exponent) {
   return result;
 }
 
+INLINE void sift(int64_t *heap, int64_t at, int64_t count, int64_t value) {
+  for (int64_t child; (child = 2 * at + 1) < count; heap[at] = heap[child], at = child) {
+    child += child + 1 < count && heap[child + 1] > heap[child];
+    if (heap[child] <= value) break;
+  }
+  heap[at] = value;
+}
+INLINE void heap_sort(int64_t *row, int64_t count) {
+  for (int64_t at = count / 2; at--;) sift(row, at, count, row[at]);
+  while (--count > 0) {
+    int64_t last = row[count];
+    row[count] = row[0];
+    sift(row, 0, count, last);
+  }
+}
+
 INLINE float f32_exp(float x) { /* 2^n e^r, with |r| <= ln(2)/2 */
   int zero = x < -104; /* kept out of the arithmetic, since underflow is slow and masks are full of -inf */
   x = pick(zero, 0, pick(x > 89, 89, x));

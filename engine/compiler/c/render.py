@@ -8,6 +8,7 @@ from kprof.engine.compiler.c.elements import Elements
 from kprof.engine.compiler.c.expressions import c_type, held
 from kprof.engine.compiler.c.nests import Node, Repeat, Shared, Temporary
 from kprof.engine.compiler.c.stages import Stage, Stages
+from kprof.engine.core.dtypes import accumulator
 from kprof.engine.ir.program import Op
 
 #: Its words: an address and a number for each parameter, then the address of each temporary. 1 is a failed check.
@@ -87,6 +88,8 @@ class _Writer:
                 self._check(stage, op, axes)
             elif stage.kind == "reduce":
                 self._reduce(stage, op, axes)
+            elif stage.kind == "across":
+                self._across(stage, op, axes[:-1])
             else:
                 with self._nest(stage, axes):
                     self.line(self._effect(stage, op))
@@ -96,7 +99,10 @@ class _Writer:
         if stage.kind == "trips":
             return f"trips{at} = v{op.args[0]} > trips{at} ? v{op.args[0]} : trips{at};"
         if stage.kind == "store":
-            store = f"{elements.accessed(op)} = {expressions.stored(f'v{op.args[0]}', op.dtype)};"
+            place, new = elements.accessed(op), f"v{op.args[0]}"
+            if op.name:
+                new = expressions.combined(op.name, f"({expressions.loaded(place, op.dtype)})", new, op.dtype)
+            store = f"{place} = {expressions.stored(new, op.dtype)};"
             return store if op.guard is None else f"if (v{op.guard}) {store}"
         if op.kind == "assign":
             place, new = elements.temporary(op.args[0]), f"v{op.args[1]}"
@@ -121,6 +127,18 @@ class _Writer:
                 self.line(f"{c_type(how.dtype)} term = {how.enter.format(term)};")
                 self.line(f"total = {how.combine.format('total', 'term')};")
             self.line(f"{place} = total;")
+
+    def _across(self, stage: Stage, op: Op, outer: list[int]) -> None:
+        lane, place, value = f"a{op.counter}", self._elements.temporary(stage.at), f"v{op.args[0]}"
+        if op.kind == "scan":
+            total = expressions.combined(op.name, f"(&{place})[-1]", value, accumulator(op.dtype))
+            value = f"{lane} == 0 ? {value} : ({total})"
+        with self._nest(stage, outer):
+            with self._nest(stage, [op.counter]):
+                self.line(f"{place} = {value};")
+            if op.kind == "sort":
+                self.line(f"int64_t {lane} = 0;")
+                self.line(f"heap_sort(&{place}, {self._elements.extent(op.counter)});")
 
     def _check(self, stage: Stage, op: Op, axes: list[int]) -> None:
         """Of an axis that only the index runs over, the two ends are enough."""

@@ -12,11 +12,11 @@ from typing import Literal
 from kprof.engine.compiler.c.accesses import Accesses
 from kprof.engine.core import ops
 from kprof.engine.core.dtypes import accumulator
-from kprof.engine.ir.program import Op
+from kprof.engine.ir.program import ACROSS, Op
 
 _DEAR = 8  # the cost, in plain ops, of a special function and of a trip through a temporary
 
-Kind = Literal["value", "reduce", "blas", "store", "check", "trips"]
+Kind = Literal["value", "reduce", "across", "blas", "store", "check", "trips"]
 
 
 @dataclass(eq=False)
@@ -26,6 +26,7 @@ class Stage:
     |--------|--------------------------------------------------------------|
     | value  | writes it to a temporary; a variable is a temporary too      |
     | reduce | reduces or contracts into a temporary                        |
+    | across | scans or sorts into a temporary, whose last axis is the lanes |
     | blas   | contracts into a temporary, or straight into the store `out` |
     | store  | stores                                                       |
     | check  | stops the kernel if the op would fail in any lane            |
@@ -74,6 +75,7 @@ class Stages:
             for user in users:
                 user.reads.add(at)
             kind: Kind = "blas" if self._suits_blas(at) else "reduce" if op.axes else "value"
+            kind = "across" if op.kind in ACROSS else kind
             stage = self._add(kind, at)
             stage.inline.update([at] if kind == "value" else [])
             if kind == "blas" and self._is_only_stored(at):
@@ -104,7 +106,8 @@ class Stages:
         """What decides whether an op fails. None if no lane needs a look."""
         if op.kind in ("load", "store") and not self.accesses.is_window(op):
             return op.operands[len(op.args) :]
-        if op.kind == "wrap" or (op.name == "pow" and op.dtype.kind == "i"):  # NumPy refuses a negative exponent
+        # NumPy refuses a negative exponent.
+        if op.kind in ("wrap", "check") or (op.name == "pow" and op.dtype.kind == "i"):
             return op.args[-1:]
         return None
 
@@ -112,10 +115,12 @@ class Stages:
         op = self.program.ops[at]
         if op.kind == "load":
             return all(store > self._last_run(0, at) for store in self.accesses.stores(op.param))
-        return not op.axes and op.kind != "variable"
+        return not op.axes and op.kind not in ("variable", *ACROSS)
 
     def _is_kept(self, at: int) -> bool:
         program, op, users = self.program, self.program.ops[at], self._users[at]
+        if op.kind in ACROSS:
+            return True
         if op.axes or (op.kind in ("load", "read") and any(self._is_stale(at, user) for user in users)):
             return True
         if any(user.kind == "blas" for user in users):
@@ -164,7 +169,7 @@ class Stages:
         costs: list[int] = []
         for op in self.program.ops:
             own = _DEAR if op.kind == "map" and ops.ELEMENTWISE[op.name].special else 1
-            computed = op.kind in ("map", "cast", "wrap", "load")
+            computed = op.kind in ("map", "cast", "wrap", "check", "load")
             costs.append(min(own + sum(costs[operand] for operand in op.operands), _DEAR) if computed else 0)
         return costs
 
@@ -175,6 +180,8 @@ class Stages:
             op.shift is not None or not (program.bindings or self.accesses.is_one_to_one(op, axes))
         ):
             axes = tuple(sorted(axes))  # where a scatter repeats an index, the last lane wins
+        if kind == "across":
+            axes = (*(axis for axis in axes if axis != op.counter), op.counter)
         self.body.append(Stage(kind, at, program.loops[at][: -1 if kind == "trips" else None], axes))
         return self.body[-1]
 

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(toolchain.compiler() is None, reason="there is n
 
 NAMES = ("bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64")
 DTYPES = [as_dtype(name) for name in NAMES]
-INEXACT = ("exp", "log", "sin", "cos", "tanh", "erf", "sigmoid", "pow")
+INEXACT = ("exp", "log", "sin", "cos", "tanh", "erf", "sigmoid", "pow", "tan", "asin", "acos", "atan")
 EDGES = 32
 
 
