@@ -10,6 +10,7 @@ Only an op's functional form needs an entry. Views, and the in-place, `out=` and
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -29,6 +30,46 @@ DTYPES: dict[Any, DType] = {
 TABLE: dict[Any, Callable[..., Any]] = {}
 #: Ops that PyTorch itself writes in terms of others. Each function takes and gives PyTorch's tensors.
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+#: What PyTorch raises on the CPU where a kernel of this op finds a bad value, such as an index out of range.
+VALUE_ERRORS: dict[str, type[Exception]] = {
+    f"aten.{name}": error
+    for error, names in (
+        (IndexError, "embedding embedding_dense_backward index index_put index_select index_add index_copy"),
+        (IndexError, "index_fill take nll_loss"),
+        (RuntimeError, "gather scatter masked_scatter div remainder fmod binary_cross_entropy"),
+    )
+    for name in names.split()
+}
+#: The word for an op in a kernel's name, where ATen's own name is not the one that people use.
+LABELS: dict[str, str] = {
+    name: word
+    for word, names in {
+        "matmul": "mm bmm addmm baddbmm addbmm addmv mv dot vdot",
+        "conv": "convolution",
+        "conv_backward": "convolution_backward",
+        "attention": "_scaled_dot_product_flash_attention_for_cpu",
+        "attention_backward": "_scaled_dot_product_flash_attention_for_cpu_backward",
+        "batch_norm": "_native_batch_norm_legit _native_batch_norm_legit_no_training _batch_norm_no_update",
+        "rms_norm": "_fused_rms_norm",
+        "softmax": "_safe_softmax",
+        "softmax_backward": "_softmax_backward_data",
+        "log_softmax_backward": "_log_softmax_backward_data",
+        "max_pool": "max_pool2d_with_indices max_pool3d_with_indices",
+        "max_pool_backward": "max_pool2d_with_indices_backward max_pool3d_with_indices_backward",
+        "embedding_backward": "embedding_dense_backward",
+        "nll_loss": "nll_loss_forward nll_loss2d_forward",
+        "norm": "linalg_vector_norm",
+        "max": "amax",
+        "min": "amin",
+        "sub": "rsub",
+        "concat": "cat stack",
+        "pad": "constant_pad_nd",
+        "cast": "_to_copy",
+        "copy": "clone",
+        "fill": "zero scalar_tensor full zeros ones full_like zeros_like ones_like new_full new_zeros new_ones",
+    }.items()
+    for name in names.split()
+}
 
 
 class Spec(NamedTuple):
@@ -40,11 +81,30 @@ class Declined(Exception):
     """An entry leaves this call to PyTorch on the host, which computes it, or refuses it with its own error."""
 
 
-def entry(*ops: Any) -> Callable[[Entry], Entry]:
-    """Put a function in the table, for overloads such as `aten.add.Tensor`."""
+def require(condition: object) -> None:
+    """Decline a call unless this holds. Meta kernels accept much that PyTorch refuses on the CPU."""
+    if not condition:
+        raise Declined
+
+
+def overloads(names: str) -> list[Any]:
+    """The ops named in a string such as `"add.Tensor relu"`. A bare name is the default overload."""
+    parts = (name.partition(".") for name in names.split())
+    return [getattr(getattr(aten, packet), overload or "default") for packet, _, overload in parts]
+
+
+def entry(names: str) -> Callable[[Entry], Entry]:
+    """Put a function in the table, for the ops that `overloads` finds."""
 
     def register(function: Entry) -> Entry:
-        TABLE.update(dict.fromkeys(ops, function))
+        TABLE.update(dict.fromkeys(overloads(names), function))
         return function
 
     return register
+
+
+@cache
+def label(op: Any) -> str:
+    """An op's word in the names of its kernels."""
+    name: str = op.overloadpacket.__name__
+    return LABELS.get(name) or name.strip("_").removeprefix("native_")

@@ -1,0 +1,185 @@
+"""Reductions, scans and sorting."""
+
+import math
+from functools import partial
+
+from kprof.engine.core.dtypes import BOOL, I64, DType
+from kprof.engine.frontends.pytorch.ops.operands import (
+    Dims,
+    Number,
+    Value,
+    axes_of,
+    axis_of,
+    cast,
+    constant,
+    positions,
+    promoted,
+    require_floats,
+    wide,
+    with_axis,
+)
+from kprof.engine.frontends.pytorch.ops.pointwise import power
+from kprof.engine.frontends.pytorch.ops.table import Spec, entry, require
+from kprof.engine.library.elementwise import apply
+from kprof.engine.library.ordering import sort, topk
+from kprof.engine.library.scans import cumulative
+from kprof.engine.tensor.tensor import Tensor
+
+Pair = tuple[Tensor, Tensor]
+Specs = tuple[Spec, Spec]
+
+
+def _count(x: Tensor, axes: tuple[int, ...]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+@entry("sum sum.dim_IntList")
+def _sum(out: Spec, x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
+    return x.sum(axes_of(x, dim), out.dtype, keepdims=keepdim)
+
+
+@entry("prod prod.dim_int")
+def _prod(out: Spec, x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
+    return x.prod(axes_of(x, dim), out.dtype, keepdims=keepdim)
+
+
+@entry("mean mean.dim")
+def _mean(out: Spec, x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
+    require(out.dtype.kind == "f")
+    return cast(x, out.dtype).mean(axes_of(x, dim), keepdims=keepdim)
+
+
+def _truth(op: str, out: Spec, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Here alone, an empty list of axes means none."""
+    axes = () if isinstance(dim, list | tuple) and not dim else axes_of(x, dim)
+    return (x.any if op == "any" else x.all)(axes, keepdims=keepdim)
+
+
+def _extreme(op: str, out: Spec, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    axes = axes_of(x, dim)
+    require(_count(x, axes))
+    return (x.max if op == "max" else x.min)(axes, keepdims=keepdim)
+
+
+def _position(op: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    require(_count(x, axes_of(x, dim)))
+    return (x.argmax if op == "max" else x.argmin)(dim if x.ndim else None, keepdims=keepdim)
+
+
+def _arg_extreme(op: str, out: Spec, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    require(x.dtype is not BOOL)
+    return _position(op, x, dim, keepdim)
+
+
+def _extreme_and_position(op: str, out: Specs, x: Tensor, dim: int, keepdim: bool = False) -> Pair:
+    return _extreme(op, out[0], x, dim, keepdim), _position(op, x, dim, keepdim)
+
+
+def _running_extreme(op: str, out: Specs, x: Tensor, dim: int) -> Pair:
+    """The position is that of the latest element to equal the extreme."""
+    axis, x = axis_of(x, dim), with_axis(x)
+    values = cumulative(op, x, axis)
+    latest = cumulative("max", ((x == values) | (x != x)).where(positions(x.shape, axis), 0), axis)
+    return values.reshape(out[0].shape), latest.reshape(out[0].shape)
+
+
+def _scan(op: str, out: Spec, x: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    require(out.dtype is not BOOL)
+    return cumulative(op, wide(cast(with_axis(x), out.dtype)), axis_of(x, dim)).reshape(out.shape)
+
+
+for _op in ("any", "all"):
+    entry(f"{_op} {_op}.dim {_op}.dims")(partial(_truth, _op))
+for _op in ("max", "min"):
+    entry(f"{_op} a{_op}")(partial(_extreme, _op))
+    entry(f"arg{_op}")(partial(_arg_extreme, _op))
+    entry(f"{_op}.dim")(partial(_extreme_and_position, _op))
+    entry(f"cum{_op}")(partial(_running_extreme, _op))
+for _op in ("sum", "prod"):
+    entry(f"cum{_op}")(partial(_scan, _op))
+
+
+def _spread(
+    root: bool, out: object, x: Tensor, dim: Dims = None, correction: float | None = None, keepdim: bool = False
+) -> Pair:
+    """The variance, or its root, and the mean."""
+    require_floats(x)
+    x, axes = wide(x), axes_of(x, dim)
+    freedom = _count(x, axes) - (1 if correction is None else correction)
+    require(freedom > 0)  # PyTorch warns
+    mean = x.mean(axes, keepdims=True)
+    centred = x - mean
+    variance = (centred * centred).sum(axes, keepdims=keepdim) / freedom
+    return variance.sqrt() if root else variance, mean.reshape(variance.shape)
+
+
+entry("var_mean.correction")(partial(_spread, False))
+entry("std_mean.correction")(partial(_spread, True))
+entry("var.correction")(lambda *args, **kwargs: _spread(False, *args, **kwargs)[0])
+entry("std.correction")(lambda *args, **kwargs: _spread(True, *args, **kwargs)[0])
+
+
+@entry("linalg_vector_norm")
+def _norm(
+    out: Spec, x: Tensor, order: Number = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    require_floats(x)
+    x, axes = wide(cast(x, out.dtype)), axes_of(x, dim)
+    if math.isinf(order):
+        return _extreme("max" if order > 0 else "min", out, x.abs(), dim, keepdim)
+    if order == 0:
+        return (x != 0).sum(axes, keepdims=keepdim)
+    return power(power(x if order == 2 else x.abs(), order).sum(axes, keepdims=keepdim), 1 / order)
+
+
+@entry("logsumexp")
+def _logsumexp(out: Spec, x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    require(x.size and (dim or not x.ndim))
+    x, axes = wide(cast(x, out.dtype)), axes_of(x, dim)
+    top = x.max(axes, keepdims=True)
+    top = apply("isinf", top).where(0, top)
+    return ((x - top).exp().sum(axes, keepdims=True).log() + top).reshape(out.shape)
+
+
+@entry("sort sort.stable")
+def _sort(out: Specs, x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Pair:
+    return sort(x, axis_of(x, dim), descending) if x.ndim else (x, constant(0, I64))
+
+
+@entry("topk")
+def _topk(out: Specs, x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> Pair:
+    require(x.dtype is not BOOL)
+    return topk(x, k, axis_of(x, dim), largest) if x.ndim else (x, constant(0, I64))
+
+
+@entry("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor")
+def _isin(out: Spec, elements: Value, tests: Value, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    require(BOOL not in (promoted(elements), promoted(tests)))
+    dtype = promoted(elements, tests)
+    found = (constant(elements, dtype).expand_dims(-1) == constant(tests, dtype).reshape(-1)).any(-1)
+    return ~found if invert else found
+
+
+@entry("searchsorted.Tensor searchsorted.Scalar")
+def _searchsorted(
+    out: Spec,
+    edges: Tensor,
+    values: Value,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """It counts the edges before each value."""
+    require(sorter is None and edges.ndim and side in (None, "right", "right" if right else "left"))
+    dtype = promoted(edges, values)
+    require(dtype is not BOOL)
+    row, x = cast(edges, dtype), constant(values, dtype).expand_dims(-1)
+    row = row if row.ndim == 1 else row.expand_dims(-2)
+    return (~(row > x if right or side == "right" else row >= x)).sum(-1)
+
+
+@entry("bucketize.Tensor bucketize.Scalar")
+def _bucketize(out: Spec, values: Value, edges: Tensor, out_int32: bool = False, right: bool = False) -> Tensor:
+    require(edges.ndim == 1)
+    return _searchsorted(out, edges, values, right=right)
