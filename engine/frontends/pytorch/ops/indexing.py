@@ -1,6 +1,5 @@
 """Gathers and scatters. An index out of range raises, and so does a negative one where PyTorch refuses it."""
 
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -105,7 +105,12 @@ def _binary_cross_entropy(
     require_floats(x, target, weight)
     require(x.shape == target.shape)
     x, target = (
-        checked(each, (each >= 0) & (each <= 1), "aten.binary_cross_entropy", f"each element of the {name} must be in [0, 1]")
+        checked(
+            each,
+            (each >= 0) & (each <= 1),
+            "aten.binary_cross_entropy",
+            f"each element of the {name} must be in [0, 1]",
+        )
         for name, each in (("input", wide(x)), ("target", wide(target)))
     )
     losses = (target - 1) * apply("log1p", -x).maximum(_LOG_FLOOR) - target * x.log().maximum(_LOG_FLOOR)
