@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kprof.engine.compiler.constants import Constants, timed_params
 from kprof.engine.compiler.geometry import Geometry
 from kprof.engine.compiler.partition import partition
 from kprof.engine.compiler.tile_program import TileProgram
@@ -22,9 +23,11 @@ from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.commands import ValueMode, Work
 from kprof.engine.hcq.executor import missing_values
 from kprof.engine.ir.evaluator import Evaluator, sizes_of
-from kprof.engine.ir.oracle import Executor
+from kprof.engine.ir.machine import Machine
 from kprof.engine.ir.printer import format_program
 from kprof.engine.ir.program import Program, digest
+from kprof.engine.ir.scratch import SHARED
+from kprof.engine.ir.verifier import verify
 from kprof.engine.native import toolchain
 from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.device import Device
@@ -45,8 +48,10 @@ class Code(NamedTuple):
 
     id: int
     stamp: str
+    timed: tuple[int, ...]  # the parameters whose values can change its commands
     #: Does any building that the arguments need, which is not timed, and gives what computes the values whole.
-    prepare: Callable[[Sequence[Any]], Begin]
+    #: It is given the launch's own copy of the program, whose lines are the ones that a fault names.
+    prepare: Callable[[Program, Sequence[Any]], Begin]
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class GeneratedKernel:
     given: tuple[Any, ...]
     numbers: tuple[Any, ...]
     geometry: Geometry
+    written: Program | None = None  # the program as it came, if some of its constants are now among `given`
 
     @property
     def name(self) -> str:
@@ -66,12 +72,13 @@ class GeneratedKernel:
 
     @property
     def identity(self) -> object:
-        return self.code.stamp, [number for number in self.given if not isinstance(number, Sym)]
+        program = self.written or self.program
+        return program, [number for number in self.given[: len(program.params)] if not isinstance(number, Sym)]
 
     def rebound(self, value: Evaluate) -> "GeneratedKernel":
         if not any(isinstance(number, Sym) for number in self.given):
             return self
-        return self.compiler.bind(self.program, self.code, self.given, value)
+        return self.compiler.bind(self.program, self.code, self.given, value, self.written)
 
     def prepare(self, operands: tuple[Operand, ...], values: ValueMode) -> Work:
         program, measured = self.program, self.compiler.device.measured
@@ -83,7 +90,7 @@ class GeneratedKernel:
                 args[at] = operand.data.view(program.params[at].dtype.dtype)
         by_tile = values == "tiles" and not missing
         job, tiling = (Job(self.name, 1, lambda _: None), "") if measured else self._job(buffers, args, by_tile)
-        begin = _writing(lambda: None) if missing or by_tile else self.code.prepare(args)
+        begin = _writing(lambda: None) if missing or by_tile else self.code.prepare(program, args)
 
         def ended(_: Accesses, failed: bool) -> None:
             reason = f"the kernel {self.name} that was to compute it failed" if failed else missing
@@ -140,7 +147,8 @@ class GeneratedKernel:
             group = bisect.bisect(starts, port.program) - 1
             (others if group else first)(port, port.program - starts[group], parts[group] or ())
 
-        key = None if by_tile else (self.code.stamp, self.numbers, transfers.key, parts)
+        timed = tuple(self.numbers[at] for at in self.code.timed)
+        key = None if by_tile else (self.code.stamp, timed, transfers.key, parts)
         groups = sum(map(bool, shares))
         spread = f"; {'the same ' * redundant}in each of {groups} cubes" if groups > 1 else ""
         return Job(self.name, starts[-1], body, key, shares), tiling.describe(geometry) + spread
@@ -156,18 +164,26 @@ class Compiler:
         self._device_digest = digest(device.model_dump_json())
         self._warned = False
         self._compiled: dict[Program, Code] = {}
+        self._constants = Constants()
+        # Equal programs from the same lines are one object, so that what is worked out about it is kept.
+        self._placed: dict[tuple[Program, str, object], tuple[Program, Code]] = {}
         self._geometries: dict[tuple[int, tuple[int, ...]], Geometry] = {}
         self._tilings: dict[tuple[object, ...], tuple[Geometry, Tiling]] = {}
 
     def kernel(self, program: Program, args: Sequence[Any]) -> GeneratedKernel:
         """A launchable kernel. Of `args`, only the numbers are looked at, and those may be symbolic."""
-        code = self._compiled.get(program)
-        if code is None:
-            code = self._compiled[program] = self._compile(program)
-        given = tuple(None if p.kind == "buffer" else arg for p, arg in zip(program.params, args, strict=True))
-        return self.bind(program, code, given, symbolic.peek)
+        return self.bind(*self._known(program), _numbers(program, args), symbolic.peek)
 
-    def bind(self, program: Program, code: Code, given: tuple[Any, ...], value: Evaluate) -> GeneratedKernel:
+    def fused(self, program: Program, args: Sequence[Any]) -> GeneratedKernel:
+        """As `kernel`, for a program that nobody wrote by hand: constants that keep changing become parameters."""
+        if known := self._placed.get((program, program.name, program.lines)):
+            return self.bind(*known, _numbers(program, args), symbolic.peek)
+        general, values = (program, ()) if program in self._compiled else self._constants.generalise(program)
+        return self.bind(*self._known(general), _numbers(program, args) + values, symbolic.peek, program)
+
+    def bind(
+        self, program: Program, code: Code, given: tuple[Any, ...], value: Evaluate, written: Program | None = None
+    ) -> GeneratedKernel:
         numbers = tuple(value(number) if isinstance(number, Sym) else number for number in given)
         sizes = sizes_of(program, numbers)
         key = (code.id, tuple(sizes.values()))
@@ -176,7 +192,7 @@ class Compiler:
             if not self.device.measured:  # tiles that cannot fit are an error at the user's line, not on the device
                 self._warn_if_slow(*self.tiled(program, code, numbers, geometry.extents, self.device.chips))
             self._geometries[key] = geometry
-        return GeneratedKernel(self, program, code, given, numbers, self._geometries[key])
+        return GeneratedKernel(self, program, code, given, numbers, self._geometries[key], written)
 
     def tiled(
         self, program: Program, code: Code, numbers: tuple[Any, ...], extents: tuple[int, ...], groups: int
@@ -204,20 +220,38 @@ class Compiler:
             )
             warn(text.printable(message), Site(program.line(len(program.ops) - 1) or user_line()))
 
+    def _known(self, program: Program) -> tuple[Program, Code]:
+        key = (program, program.name, program.lines)
+        if (known := self._placed.get(key)) is None:
+            if (code := self._compiled.get(program)) is None:
+                code = self._compiled[program] = self._compile(program)
+            known = self._placed[key] = program, code
+        return known
+
     def _compile(self, program: Program) -> Code:
-        executor = Executor(program)  # which verifies it
+        verify(program)
         stamp, source = digest(program.fingerprints.combined, VERSION, self._device_digest), ""
-        prepare: Callable[[Sequence[Any]], Begin] = partial(partial, executor.begin)
+        prepare = _on_oracle
         if self.native:
             from kprof.engine.compiler.c.kernel import NativeKernel
 
             built = NativeKernel(program, stamp)
-            source, prepare = built.source, lambda args: _writing(built.prepare(args))
+            source, prepare = built.source, lambda program, args: _writing(built.prepare(args, program))
         id = self._recorder.next_id(schema.Compiled)
         self._recorder.put(
             schema.Compiled(id, stamp, program.name, format_program(program), source, *program.fingerprints)
         )
-        return Code(id, stamp, prepare)
+        return Code(id, stamp, timed_params(program), prepare)
+
+
+def _numbers(program: Program, args: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(None if p.kind == "buffer" else arg for p, arg in zip(program.params, args, strict=True))
+
+
+def _on_oracle(program: Program, args: Sequence[Any]) -> Begin:
+    if "machine" not in program.memo:
+        program.memo["machine"] = Machine(program, SHARED)
+    return partial(program.memo["machine"].begin, args)
 
 
 def _writing(finish: Callable[[], None]) -> Begin:

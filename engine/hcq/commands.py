@@ -79,7 +79,7 @@ class Launch(Command):
 
 
 class HostMemory:
-    """The host's end of a copy. An upload lets go of its array, so that weights are not held twice."""
+    """The host's end of a copy. An upload lets go of its array, and a download that has none makes one."""
 
     def __init__(self, array: Array | None, missing: str = "", must_arrive: bool = False) -> None:
         self.array, self.missing = array, missing

@@ -141,9 +141,7 @@ class Executor:
             flows=json.dumps([flow for flow in flows if flow[0] != flow[1] and HOST not in flow[:2]]),
         )
         self.recorder.put(row)
-        link_bytes = yield from self._move(
-            lambda: self._begin_copy(target, source, command.host, command.site), flows, row
-        )
+        link_bytes = yield from self._move(lambda: self._begin_copy(target, source, command), flows, row)
         self.recorder.put(row._replace(end_ps=self.now_ps, link_bytes=link_bytes))
         if self._sampler.record(queued.id, operands, self.now_ps):
             yield from self._made_nan(queued, None)
@@ -211,10 +209,9 @@ class Executor:
         function()
         yield self.env.timeout(self.machine.device.host.latency)
 
-    def _begin_copy(
-        self, target: Operand | None, source: Operand | None, host: commands.HostMemory | None, site: Site
-    ) -> Callable[[], None]:
+    def _begin_copy(self, target: Operand | None, source: Operand | None, command: commands.Copy) -> Callable[[], None]:
         """Read a copy's source. What is returned writes its target, so a missing wait shows in the values."""
+        host, site = command.host, command.site
         origin = source.buffer if source else host
         assert origin is not None
         spec = (target or source).buffer.spec  # type: ignore[union-attr]
@@ -223,6 +220,8 @@ class Executor:
             missing = NO_VALUES
         uploaded = _bytes(host.array) if host and target and host.array is not None else None
         data = None if missing else source.data.copy() if source else uploaded
+        # A tensor's snapshot never changes, so a buffer that it fills needs no bytes of its own.
+        lends = command.setup and target is not None and target.buffer.spec.pinned
 
         def finish() -> None:
             if host:
@@ -230,8 +229,15 @@ class Executor:
                 if missing and host.must_arrive and site.line not in self._told:
                     self._told.add(site.line)
                     self.errors.append(NoValuesError(f"the copy at {describe(site.line)} has no values: {missing}"))
-            if data is not None:
-                (target.data if target else _bytes(host.array if host else None))[:] = data
+            if data is not None and target:
+                if not (lends and target.mapping.borrow(data)):
+                    target.mapping.own()
+                    target.data[:] = data
+            elif data is not None and host:
+                if host.array is None:
+                    host.array = data
+                else:
+                    _bytes(host.array)[:] = data
             if target:
                 target.mark_written(missing)
                 if missing and target.size_bytes == spec.size_bytes:

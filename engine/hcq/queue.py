@@ -122,6 +122,8 @@ class HardwareQueue:
         self._recorder.put(row)
         for operand in operands:
             executor.allocator.begin(operand.buffer, executor.now_ps)
+            if operand.writes or isinstance(command, commands.HostCall):
+                operand.mapping.own()
 
         if not isinstance(command, commands.Launch):
             executor.watcher.starting(command, operands)

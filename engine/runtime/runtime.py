@@ -6,8 +6,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from kprof.engine.checks import deadlock
 from kprof.engine.compiler.kernel import Compiler
 from kprof.engine.core import symbolic
@@ -263,7 +261,7 @@ class Runtime:
             if buffer.unfinished(explicit=True, writes=True):
                 message = f"a queue may still be writing {buffer.spec.name}; wait for it, or call kprof.synchronize()"
                 warn(message, site)
-            host = commands.HostMemory(np.empty(size_bytes, np.uint8))
+            host = commands.HostMemory(None)
             copy = commands.Copy(site=site, slots=(commands.Slot(0, offset, size_bytes, True, False),), host=host)
             compiled = compile_schedule(Schedule((buffer.spec,), (Step("copy", copy),)))
             (mark,) = self.driver.run(link(compiled, {0: buffer}, self.driver.implicit, self.driver), site, True)

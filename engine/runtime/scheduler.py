@@ -69,7 +69,7 @@ def schedule(pending: list[Node], roots: list[Node], compiler: Compiler) -> Sche
             if isinstance(arg, Node)
         )
         computes = any(op.kind in ("map", "reduce") for op in program.ops)
-        kernel, setup = compiler.kernel(program, fused.args), not (loaded or group.root.base or computes)
+        kernel, setup = compiler.fused(program, fused.args), not (loaded or group.root.base or computes)
         ops = tuple(map(_tensor_op, reversed(group.members)))
         steps.append(Step("compute", Launch(site=fused.site, slots=given, kernel=kernel, setup=setup, ops=ops)))
     computed = {node: slot(homes.get(node, node), "", False, False).buffer for node in pending if node in in_memory}

@@ -76,6 +76,7 @@ class Mapping:
 
     def __post_init__(self) -> None:
         self.hbm = self.extents[0].hbm if len(self.extents) == 1 else None  # the one place where it lies
+        self._borrowed = False
 
     @cached_property
     def data(self) -> Array:
@@ -84,6 +85,19 @@ class Mapping:
             return np.zeros(self.size_bytes, np.uint8)
         start = self.address - self.within.address
         return self.within.data[start : start + self.size_bytes]
+
+    def borrow(self, snapshot: Array) -> bool:
+        """Take bytes that will never change for its own, with no copy, if they are its first and fill it."""
+        if self.within or "data" in vars(self) or snapshot.size != self.size_bytes or snapshot.ctypes.data % 16:
+            return False
+        self.data, self._borrowed = snapshot.view(), True
+        self.data.flags.writeable = False
+        return True
+
+    def own(self) -> None:
+        """Call this before writing. Others may hold borrowed bytes too, so they are copied."""
+        if self._borrowed:
+            self.data, self._borrowed = self.data.copy(), False
 
 
 class Memory:

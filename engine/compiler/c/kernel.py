@@ -46,8 +46,11 @@ class NativeKernel:
         """`args` has a flat array for each buffer parameter, and a number for each other one."""
         self.prepare(args)()
 
-    def prepare(self, args: Sequence[Any]) -> Callable[[], None]:
-        """Do any building that these arguments need, and return the call. If the build fails, the call raises."""
+    def prepare(self, args: Sequence[Any], blamed: Program | None = None) -> Callable[[], None]:
+        """Do any building that these arguments need, and return the call. If the build fails, the call raises.
+
+        A fault names the lines of `blamed`, an equal program that was written elsewhere.
+        """
         try:
             in_c = self._bind(args)
         except BuildError as error:
@@ -55,7 +58,7 @@ class NativeKernel:
 
         def run() -> None:
             if in_c is None or not in_c():
-                oracle.begin(self._program, args)()
+                oracle.begin(blamed or self._program, args)()
 
         return run
 

@@ -133,10 +133,12 @@ def view(layout: Layout, mapping: Mapping, address: int) -> Array:
     """The bytes themselves, as an array."""
     start, dtype = address - mapping.address, layout.dtype
     if not layout.contiguous or start % dtype.itemsize:
+        mapping.own()
         return np.ndarray(layout.shape, dtype.dtype, mapping.data, start, layout.strides)
     try:
         elements = mapping.typed[dtype]
     except KeyError:
+        mapping.own()
         elements = mapping.typed[dtype] = mapping.data[: mapping.size_bytes // dtype.itemsize * dtype.itemsize].view(
             dtype.dtype
         )

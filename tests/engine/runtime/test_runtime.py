@@ -1,5 +1,6 @@
 import gc
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -226,3 +227,32 @@ def test_a_plan_too_large_for_the_device_lists_what_is_live_at_its_peak(capture,
     assert finding.kind == "out-of-memory" and "no HBM has room for the compute arena" in finding.message
     peak = finding.message.partition("Live in the arena at its peak:")[2]
     assert peak.count(f"matmul, {4 * 2**40} TiB, from test_runtime.py:{line}") == 3
+
+
+def test_an_upload_is_on_the_host_once(capture):
+    array = np.ones(1 << 22, np.float32)
+    tracemalloc.start()
+    try:
+        with capture():
+            weights = Tensor(array)
+            assert weights.max().item() == 1
+            _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert array.nbytes < peak < 1.5 * array.nbytes
+
+
+def test_a_write_does_not_reach_another_upload_of_the_same_snapshot(capture):
+    @kprof.kernel
+    def double(x, tl):
+        tl.store(x, 2 * tl.load(x, (4,)))
+
+    with capture():
+        source = Tensor(np.ones(4, np.float32))
+        fused, tiled, copied = (source.replicate().realize() for _ in range(3))
+        fused += 2
+        double[1](tiled)
+        kprof.synchronize()
+        Queue("copy").copy(copied, np.zeros(4, np.float32)).submit()
+        kprof.synchronize()
+        assert [each.sum().item() for each in (fused, tiled, copied, source)] == [12, 8, 0, 4]
