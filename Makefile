@@ -28,6 +28,7 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-dev
 	$(BIN)/python benchmarks/gpt2.py
+	$(BIN)/python benchmarks/pytorch.py
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/placement.py $(PLACEMENT_PROBLEMS)
 	$(BIN)/python benchmarks/startup.py

@@ -5,30 +5,14 @@ the cpu device starts with an empty kernel cache.
 """
 
 import json
-import os
-import resource
 import runpy
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
+from sides import compare, in_process, measure
+
 TOKENS = [(7919 * at) % 50257 for at in range(128)]
-WARM_PASSES = 7
-THREADS = str(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
-
-
-def measure(forward: Callable[[], object]) -> dict[str, float]:
-    seconds = []
-    for _ in range(1 + WARM_PASSES):
-        start = time.perf_counter()
-        forward()
-        seconds.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return {"cold": seconds[0], "warm": statistics.median(seconds[1:]), "peak": peak}
 
 
 def with_kprof(device: str) -> dict[str, float]:
@@ -54,16 +38,9 @@ def main() -> None:
     if len(sys.argv) > 1:
         print(json.dumps(sides[sys.argv[1]]()))
         return
-    env = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), THREADS)
-    env["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    with tempfile.TemporaryDirectory() as env["KPROF_CACHE_DIR"]:
-        found = {side: json.loads(subprocess.check_output([sys.executable, __file__, side], env=env)) for side in sides}
+    found = {side: in_process(__file__, side) for side in sides}
     for device, targets in (("npu", {"warm": 5, "peak": 2.5}), ("cpu", {"warm": 1.5})):
-        print(f"GPT-2, 128 tokens, {THREADS} threads        {device}   PyTorch   ratio")
-        for key, label in (("cold", "first pass, s"), ("warm", "warm pass (median), s"), ("peak", "peak memory, MiB")):
-            ours, theirs = found[device][key], found["pytorch"][key]
-            target = f"  at most {targets[key]}" if key in targets else ""
-            print(f"  {label:<28}{ours:>9.4g}{theirs:>10.4g}{ours / theirs:>8.2f}{target}")
+        compare("GPT-2, 128 tokens", device, found[device], found["pytorch"], targets)
 
 
 if __name__ == "__main__":
