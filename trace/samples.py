@@ -1,5 +1,6 @@
 """What a trace keeps of the values that a kernel or a copy wrote: a summary of all, and an even grid of a few."""
 
+import functools
 import json
 import math
 from typing import Any, NamedTuple
@@ -30,7 +31,10 @@ def summarize(array: NDArray[Any]) -> Summary:
     """It goes block by block, so that it needs little memory and each block is read from the cache."""
     low, high, total, finite, nans = math.inf, -math.inf, 0.0, 0, 0
     blocks: Any = (array,)
-    if array.size > _BLOCK:
+    if array.size > _BLOCK and array.flags.c_contiguous:
+        flat = array.reshape(-1)
+        blocks = (flat[at : at + _BLOCK] for at in range(0, flat.size, _BLOCK))
+    elif array.size > _BLOCK:
         blocks = np.nditer(array, ["external_loop", "buffered"], buffersize=_BLOCK)
     with np.errstate(all="ignore"):
         for block in blocks if array.size else ():
@@ -56,14 +60,18 @@ def plain(array: NDArray[Any]) -> NDArray[Any]:
 
 def thinned(array: NDArray[Any]) -> tuple[list[int], NDArray[Any]]:
     """A step for each axis, and the elements at multiples of them. The last two axes keep the most."""
-    steps, lengths = [1] * array.ndim, list(array.shape)
+    grid = _grid(array.shape)
+    return [each.step for each in grid], plain(np.asarray(array[grid]))
+
+
+@functools.lru_cache(maxsize=1024)
+def _grid(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    rank, steps, lengths = len(shape), [1] * len(shape), list(shape)
     while math.prod(lengths) > ELEMENTS:
-        axis = max(
-            range(array.ndim), key=lambda at: (lengths[at] > 1) * lengths[at] * (1 if at >= array.ndim - 2 else 8)
-        )
+        axis = max(range(rank), key=lambda at: (lengths[at] > 1) * lengths[at] * (1 if at >= rank - 2 else 8))
         steps[axis] *= 2
-        lengths[axis] = -(-array.shape[axis] // steps[axis])
-    return steps, plain(np.asarray(array[tuple(slice(None, None, step) for step in steps)]))
+        lengths[axis] = -(-shape[axis] // steps[axis])
+    return tuple(slice(None, None, step) for step in steps)
 
 
 def values(trace: Trace, sample: schema.Sample) -> tuple[list[int], NDArray[Any]] | None:

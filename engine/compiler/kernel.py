@@ -11,10 +11,10 @@ import numpy as np
 
 from kprof.engine.compiler.constants import Constants, timed_params
 from kprof.engine.compiler.geometry import Geometry
-from kprof.engine.compiler.partition import partition
+from kprof.engine.compiler.partition import Part, partition
 from kprof.engine.compiler.tile_program import TileProgram
 from kprof.engine.compiler.tiling import Search, Tiling, choose_tiling
-from kprof.engine.compiler.transfers import Transfers
+from kprof.engine.compiler.transfers import Transfers, placement
 from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import Site, user_line, warn
@@ -54,6 +54,27 @@ class Code(NamedTuple):
     prepare: Callable[[Program, Sequence[Any]], Begin]
 
 
+class Spread(NamedTuple):
+    """How a launch is cut up for the PEs."""
+
+    parts: tuple[Part | None, ...]
+    redundant: bool
+    geometry: Geometry
+    tiling: Tiling
+    shares: tuple[int, ...]  # the programs of each part
+    words: str
+
+
+class Figures(NamedTuple):
+    """What follows from a program, its sizes and where its buffers lie."""
+
+    flops: int
+    size_bytes: int
+    estimated: bool
+    filled: frozenset[int]  # the parameters that it is sure to write all of
+    spread: Spread | None  # None on a device that measures
+
+
 @dataclass(frozen=True)
 class GeneratedKernel:
     """A program with its numbers bound. `given` has them as they came, and both have `None` for each buffer."""
@@ -81,7 +102,7 @@ class GeneratedKernel:
         return self.compiler.bind(self.program, self.code, self.given, value, self.written)
 
     def prepare(self, operands: tuple[Operand, ...], values: ValueMode) -> Work:
-        program, measured = self.program, self.compiler.device.measured
+        program = self.program
         params = [at for at, param in enumerate(program.params) if param.kind == "buffer"]
         buffers = dict(zip(params, operands, strict=True))
         missing, args = missing_values(operands, values), list(self.numbers)
@@ -89,40 +110,39 @@ class GeneratedKernel:
             for at, operand in buffers.items():
                 args[at] = operand.data.view(program.params[at].dtype.dtype)
         by_tile = values == "tiles" and not missing
-        job, tiling = (Job(self.name, 1, lambda _: None), "") if measured else self._job(buffers, args, by_tile)
+        places = tuple(map(placement, operands))
+        key = (self.geometry, places, tuple(operand.size_bytes for operand in operands))
+        if (figures := self.compiler.figures.get(key)) is None:
+            figures = self.compiler.figures[key] = self._figures(buffers)
+        spread = figures.spread
+        job = self._job(spread, buffers, args, by_tile, places) if spread else Job(self.name, 1, lambda _: None)
         begin = _writing(lambda: None) if missing or by_tile else self.code.prepare(program, args)
 
         def ended(_: Accesses, failed: bool) -> None:
             reason = f"the kernel {self.name} that was to compute it failed" if failed else missing
             for at, output in buffers.items():
                 if output.writes:
-                    fills = self.geometry.fills(at, output.size_bytes)
-                    output.mark_written(reason or ("" if fills else output.buffer.missing))
+                    output.mark_written(reason or ("" if at in figures.filled else output.buffer.missing))
 
-        indirect = [x for op in program.ops for x in (op.shift, op.guard) if x is not None]
         return Work(
             job=job,
-            written=lambda operand: self._written(buffers, operand),
+            written=lambda operand: self._written(buffers, figures.filled, operand),
             begin=begin,
             ended=ended,
             compiled_id=self.code.id,
-            tiling=tiling,
-            flops=self.geometry.flops(),
-            size_bytes=self.geometry.size_bytes({at: operand.size_bytes for at, operand in buffers.items()}),
-            estimated=not measured and any(program.from_memory[position] for position in indirect),
+            tiling=spread.words if spread else "",
+            flops=figures.flops,
+            size_bytes=figures.size_bytes,
+            estimated=figures.estimated,
         )
 
-    def _written(self, buffers: dict[int, Operand], operand: Operand) -> Array | None:
+    def _written(self, buffers: dict[int, Operand], filled: frozenset[int], operand: Operand) -> Array | None:
         """What a lone affine store covers, where that is a part of its buffer, such as one row of a cache."""
         program, geometry = self.program, self.geometry
         stores = [
             at for at, op in enumerate(program.ops) if op.kind == "store" and buffers[op.param].buffer is operand.buffer
         ]
-        if (
-            len(stores) != 1
-            or geometry.fills(program.ops[stores[0]].param, operand.size_bytes)
-            or program.loops[stores[0]]
-        ):
+        if len(stores) != 1 or program.ops[stores[0]].param in filled or program.loops[stores[0]]:
             return None
         op = program.ops[stores[0]]
         if op.shift is not None or op.guard is not None or 0 in geometry.extents:
@@ -131,27 +151,43 @@ class GeneratedKernel:
         offset = geometry.offsets[stores[0]] * op.dtype.itemsize
         return np.ndarray([n for n, _ in dims], op.dtype.dtype, operand.data, offset, [step for _, step in dims])
 
-    def _job(self, buffers: dict[int, Operand], args: list[Any], by_tile: bool) -> tuple[Job, str]:
-        """Its programs for the PEs, and their tiles in words."""
+    def _figures(self, buffers: dict[int, Operand]) -> Figures:
+        program, geometry, measured = self.program, self.geometry, self.compiler.device.measured
+        sizes = {at: operand.size_bytes for at, operand in buffers.items()}
+        indirect = [x for op in program.ops for x in (op.shift, op.guard) if x is not None]
+        return Figures(
+            flops=geometry.flops(),
+            size_bytes=geometry.size_bytes(sizes),
+            estimated=not measured and any(program.from_memory[position] for position in indirect),
+            filled=frozenset(at for at in program.accessed("store") if geometry.fills(at, sizes[at])),
+            spread=None if measured else self._spread(buffers),
+        )
+
+    def _spread(self, buffers: dict[int, Operand]) -> Spread:
         parts, redundant = partition(self.geometry, buffers, self.compiler.device)
         extents = tuple(map(max, zip(*(map(len, part) for part in parts if part is not None), strict=True)))
         geometry, tiling = self.compiler.tiled(self.program, self.code, self.numbers, extents, len(parts))
-        transfers, evaluator = Transfers(geometry, buffers, redundant), Evaluator(self.program, args)
-        first = TileProgram(geometry, tiling, evaluator, transfers, by_tile)
-        # The copies of a replicated buffer share their bytes, so only one cube's programs compute them.
-        others = TileProgram(geometry, tiling, evaluator, transfers, False) if redundant and by_tile else first
         shares = tuple(0 if part is None else tiling.programs_for(part) for part in parts)
-        starts = list(itertools.accumulate(shares, initial=0))
+        groups = sum(map(bool, shares))
+        cubes = f"; {'the same ' * redundant}in each of {groups} cubes" if groups > 1 else ""
+        return Spread(parts, redundant, geometry, tiling, shares, tiling.describe(geometry) + cubes)
+
+    def _job(self, spread: Spread, buffers: dict[int, Operand], args: list[Any], by_tile: bool, places: object) -> Job:
+        """Its programs for the PEs. A launch that reuses a simulation runs none, so they are made on demand."""
+        parts, redundant, geometry, tiling, shares, _ = spread
+        starts, made = list(itertools.accumulate(shares, initial=0)), dict[bool, TileProgram]()
 
         def body(port: Port) -> None:
             group = bisect.bisect(starts, port.program) - 1
-            (others if group else first)(port, port.program - starts[group], parts[group] or ())
+            # The copies of a replicated buffer share their bytes, so only one cube's programs compute them.
+            computes = by_tile and not (redundant and group)
+            if computes not in made:
+                transfers, evaluator = Transfers(geometry, buffers, redundant), Evaluator(self.program, args)
+                made[computes] = TileProgram(geometry, tiling, evaluator, transfers, computes)
+            made[computes](port, port.program - starts[group], parts[group] or ())
 
         timed = tuple(self.numbers[at] for at in self.code.timed)
-        key = None if by_tile else (self.code.stamp, timed, transfers.key, parts)
-        groups = sum(map(bool, shares))
-        spread = f"; {'the same ' * redundant}in each of {groups} cubes" if groups > 1 else ""
-        return Job(self.name, starts[-1], body, key, shares), tiling.describe(geometry) + spread
+        return Job(self.name, starts[-1], body, None if by_tile else (self.code.stamp, timed, places, parts), shares)
 
 
 class Compiler:
@@ -161,6 +197,7 @@ class Compiler:
         self.device, self._recorder = device, recorder
         #: Whether kernels are rendered to C. Without a C compiler the `cpu` device runs them on the oracle.
         self.native = device.measured and toolchain.compiler() is not None
+        self.figures: dict[object, Figures] = {}
         self._device_digest = digest(device.model_dump_json())
         self._warned = False
         self._compiled: dict[Program, Code] = {}

@@ -16,8 +16,6 @@ class Transfers:
     def __init__(self, geometry: Geometry, buffers: Mapping[int, Operand], own_copy: bool) -> None:
         self._geometry, self._own_copy = geometry, own_copy
         self._places = {at: (position, each) for position, (at, each) in enumerate(buffers.items())}
-        #: Equal for launches whose arguments lie alike.
-        self.key = tuple(map(_placement, buffers.values()))
 
     def __call__(self, port: Port, position: int, box: Box, slot: Slot | None, size_bytes: int, run_bytes: int) -> None:
         geometry, op = self._geometry, self._geometry.program.ops[position]
@@ -33,7 +31,8 @@ class Transfers:
         port.transfer_spread(write, slot, access, arg, offset, run_bytes)
 
 
-def _placement(operand: Operand) -> Hashable:
+def placement(operand: Operand) -> Hashable:
+    """Equal for arguments that lie alike."""
     mapping = operand.mapping
     if mapping.hbm is not None:
         return mapping.hbm

@@ -52,7 +52,12 @@ def here() -> Site:
 
 def is_own(frame: FrameType) -> bool:
     """Whether a frame runs kprof's own code. A bundled demo runs as `__main__`, and so is the user's."""
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "kprof"
+    return _is_own_module(str(frame.f_globals.get("__name__")))
+
+
+@cache
+def _is_own_module(name: str) -> bool:
+    return name.partition(".")[0] == "kprof"
 
 
 def user_line() -> Line | None:
@@ -60,11 +65,12 @@ def user_line() -> Line | None:
     frame: FrameType | None = sys._getframe(1)
     fallback = None
     while frame is not None:
-        if not is_own(frame):
+        module = str(frame.f_globals.get("__name__"))
+        if not _is_own_module(module):
             path = frame.f_code.co_filename
             if not is_library(path):
                 return path, frame.f_lineno
-            if frame.f_globals.get("__name__") == "__main__":
+            if module == "__main__":
                 fallback = fallback or (path, frame.f_lineno)
         frame = frame.f_back
     return fallback

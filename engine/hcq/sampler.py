@@ -1,6 +1,5 @@
 """Keeping a summary and a sample of what each command writes."""
 
-import json
 from collections.abc import Callable, Sequence
 
 from kprof.engine.core.dtypes import Array
@@ -42,10 +41,10 @@ class Sampler:
                     buffer.id,
                     now_ps,
                     buffer.spec.dtype.name,
-                    json.dumps(array.shape),
+                    str(list(array.shape)),
                     *summary,
                     began,
-                    json.dumps(steps),
+                    str(steps),
                     thinned.tobytes() if self._room >= 0 else b"",
                 )
             )
