@@ -34,6 +34,7 @@ class Site(NamedTuple):
 
 
 _open_region: ContextVar[Region | None] = ContextVar("kprof_region", default=None)
+_placed: ContextVar[Site | None] = ContextVar("kprof_site", default=None)
 
 
 @contextlib.contextmanager
@@ -46,8 +47,18 @@ def region(name: str) -> Iterator[None]:
         _open_region.reset(token)
 
 
+@contextlib.contextmanager
+def placed(site: Site) -> Iterator[None]:
+    """Give the ops made inside a line and a region that the stack does not show, as in a backward pass."""
+    token = _placed.set(site)
+    try:
+        yield
+    finally:
+        _placed.reset(token)
+
+
 def here() -> Site:
-    return Site(user_line(), _open_region.get())
+    return _placed.get() or Site(user_line(), _open_region.get())
 
 
 def is_own(frame: FrameType) -> bool:

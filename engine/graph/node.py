@@ -128,6 +128,11 @@ class Node:
         return [source.node for source in self.sources] + ([self.base] if self.base else [])
 
     @property
+    def checks(self) -> bool:
+        """Whether its kernel may refuse the values that it is given."""
+        return self.kind in ("gather", "check") or (self.kind == "write" and len(self.sources) > 1)
+
+    @property
     def whole(self) -> Operand:
         return Operand(self, dense(self.shape))
 

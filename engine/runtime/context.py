@@ -1,7 +1,7 @@
 """Which runtime tensors use: that of the innermost recording, or one that records nothing."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kprof.engine.runtime.runtime import Runtime
 from kprof.engine.sim.device import load_device
@@ -11,6 +11,7 @@ DEFAULT_DEVICE = "npu"
 
 _active: list[Runtime] = []
 _unrecorded: Runtime | None = None
+_flushes: list[Callable[[], None]] = []
 
 
 def current() -> Runtime:
@@ -34,3 +35,18 @@ def using(runtime: Runtime) -> Iterator[None]:
         yield
     finally:
         _active.remove(runtime)
+
+
+@contextlib.contextmanager
+def flushing(flush: Callable[[], None]) -> Iterator[None]:
+    """For a front end that holds ops back: `flush` schedules them."""
+    _flushes.append(flush)
+    try:
+        yield
+    finally:
+        _flushes.remove(flush)
+
+
+def flush() -> None:
+    for each in _flushes:
+        each()

@@ -90,16 +90,22 @@ class Runtime:
 
     # Submitting
 
-    def realize(self, roots: Sequence[Node]) -> None:
-        """Schedule the nodes, and all that they need."""
+    def realize(self, roots: Sequence[Node], dropped: Sequence[Node] = ()) -> bool:
+        """Schedule the nodes, and all that they need. The `dropped` ones are computed too, as temporaries.
+
+        Returns whether a kernel of theirs checks indexes or other values, and so may fault.
+        """
+        roots = [*roots, *dropped]
         with self.call():
             site, taped = here(), self._tape()
             pending = scheduler.pending_nodes(roots, self._adopt)
             if taped and (earlier := taped.earlier(pending, roots)):
                 self._realize(scheduler.pending_nodes(earlier, self._adopt), earlier, site, None)
                 pending = scheduler.pending_nodes(roots, self._adopt)
+            checks = any(node.checks for node in pending)
             if pending:
-                self._realize(pending, list(roots), site, taped)
+                self._realize(pending, list(roots), site, taped, dropped)
+            return checks
 
     def submit(
         self, steps: Sequence[commands.Command], nodes: list[Node], written: list[Node], queue: HardwareQueue | None
@@ -135,10 +141,12 @@ class Runtime:
         """What reads a node that is about to change runs first, so that it does not see the change."""
         self.realize([*nodes, *(reader for node in written for reader in pending_readers(node))])
 
-    def _realize(self, pending: list[Node], roots: list[Node], site: Site, taped: tape.Tape | None) -> None:
+    def _realize(
+        self, pending: list[Node], roots: list[Node], site: Site, taped: tape.Tape | None, dropped: Sequence[Node] = ()
+    ) -> None:
         self._keep_in_step(site)
         with self._finding():
-            planned = scheduler.schedule(pending, roots, self.compiler)
+            planned = scheduler.schedule(pending, roots, self.compiler, dropped)
             known = {slot: home for slot, home in enumerate(planned.homes) if home.resident}
             compiled = compile_schedule(planned.schedule, self.device.cube_count)
             residents, linked = self._link(compiled, known, site)

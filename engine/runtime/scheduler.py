@@ -35,14 +35,15 @@ def pending_nodes(roots: Iterable[Node], visit: Callable[[Node], None]) -> list[
     return [seen[serial] for serial in sorted(seen) if seen[serial].kind != "done"]
 
 
-def schedule(pending: list[Node], roots: list[Node], compiler: Compiler) -> Scheduled:
+def schedule(pending: list[Node], roots: list[Node], compiler: Compiler, dropped: Iterable[Node] = ()) -> Scheduled:
+    """Of the roots, the `dropped` ones are not kept."""
     groups = fuse(pending, roots)
     in_memory = {group.root for group in groups} | {node for node in pending if node.kind in ("host", "empty")}
     homes: dict[Node, Node] = {}
     for node in pending:
         if node.base:
             homes[node] = homes.get(node.base, node.base)
-    pinned = {homes.get(node, node) for node in _survivors(pending, in_memory, roots)}
+    pinned = {homes.get(node, node) for node in _survivors(pending, in_memory, set(roots).difference(dropped))}
 
     slots: dict[Node, int] = {}
     specs: list[BufferSpec] = []
@@ -82,7 +83,7 @@ def _tensor_op(node: Node) -> TensorOp:
     return TensorOp(node.label or op, op, f"{node.dtype}{list(shape)}", node.site.line)
 
 
-def _survivors(pending: list[Node], in_memory: set[Node], roots: list[Node]) -> set[Node]:
+def _survivors(pending: list[Node], in_memory: set[Node], roots: set[Node]) -> set[Node]:
     """The nodes that something can still ask for once the schedule has run."""
     scheduled, found = set(pending), set(roots)
     for node in reversed(pending):

@@ -172,6 +172,7 @@ class Queue:
 
 def synchronize() -> None:
     """Realise each held tensor that no op has used, and wait until every queue is idle."""
+    context.flush()
     context.current().synchronize()
 
 

@@ -43,7 +43,7 @@ def main() -> int:
     debugger = Control(control, request, run, console)
     run.ending = debugger.stops.finish
     try:
-        with run.active():
+        with run.active(until_exit=True):
             _interrupt_on_signals(run)
             control.sendall(f"{READY}\n".encode())
             threading.Thread(target=_end_with_parent, args=(debugger,), name="kprof-control", daemon=True).start()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import kprof
 from kprof.engine.core.errors import DeviceError
+from kprof.engine.frontends.attach import attached
 from kprof.engine.hcq.commands import ValueMode
 from kprof.engine.runtime import context
 from kprof.engine.runtime.runtime import Runtime
@@ -53,8 +54,17 @@ class Recording:
             print(f"kprof: {note}", file=sys.stderr)
 
     @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        """Send the block's work to this run's device. However the block ends, the trace is finished."""
+    def active(self, until_exit: bool = False) -> Iterator[None]:
+        """Send the block's work to this run's device. However the block ends, the trace is finished.
+
+        With `until_exit`, the process ends with the block, and PyTorch's tensors need not be given their values back.
+        """
+        context.flush()
+        with attached(until_exit), self._recording():
+            yield
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
         status, error = "complete", ""
         try:
             with context.using(self.runtime):
@@ -63,6 +73,10 @@ class Recording:
                 except SystemExit as leaving:
                     if not leaving.code:
                         self._finish()
+                    raise
+                except Exception:
+                    with contextlib.suppress(Exception):  # the trace should have what led up to the script's error
+                        context.flush()
                     raise
                 self._finish()
         except SystemExit as leaving:
@@ -82,4 +96,5 @@ class Recording:
 
     def _finish(self) -> None:
         if not self.runtime.stopped:
+            context.flush()
             self.runtime.synchronize("end of the run")

@@ -1,0 +1,62 @@
+"""The ops that have yet to be scheduled. PyTorch is eager, so each runs even if its result is dropped."""
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Iterator
+
+from kprof.engine.core.errors import OutOfBounds
+from kprof.engine.frontends.pytorch.ops import table
+from kprof.engine.frontends.pytorch.state import thread
+from kprof.engine.graph.node import Node, alive
+from kprof.engine.runtime import context
+
+_MOST_LOOSE, _MOST_IN_A_PHASE = 1_000, 20_000  # results that wait; the second is several passes of a large model
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self._results: list[weakref.ref[Node]] = []
+        self._owed: list[Node] = []
+        self._modules = len(sys.modules)
+
+    def add(self, node: Node, owed: bool) -> None:
+        """Unless it is `owed`, it runs only if something still holds it or reads it."""
+        self._results.append(weakref.ref(node))
+        if owed:
+            self._owed.append(node)
+
+    def flush_if_long(self) -> None:
+        if len(self._results) > (_MOST_IN_A_PHASE if thread.phases else _MOST_LOOSE):
+            self.flush()
+
+    def flush(self) -> None:
+        """Schedule it all. This waits only if an op checks its values, so that its error is raised here."""
+        runtime = context.current()
+        with runtime.alone(), raising_as_pytorch():
+            if self._results and self._modules != len(sys.modules):
+                # PyTorch imports much as it first needs it. That leaves cycles of frames, which hold tensors.
+                self._modules = len(sys.modules)
+                runtime.collector.collect()
+            held = [node for node in alive(self._results) if node.held and node.kind != "done"]
+            dropped = [node for node in self._owed if not (node.held or node.readers or node.kind == "done")]
+            self._results, self._owed = [], []
+            if (held or dropped) and runtime.realize(held, dropped):
+                runtime.finish_compute("check indexes")
+
+
+backlog = Backlog()
+
+
+@contextlib.contextmanager
+def raising_as_pytorch() -> Iterator[None]:
+    try:
+        yield
+    except OutOfBounds as fault:
+        kind = table.VALUE_ERRORS.get(getattr(fault, "op", ""), IndexError)
+        if isinstance(fault, kind):
+            raise
+        error = kind(str(fault))
+        for note in getattr(fault, "__notes__", ()):
+            error.add_note(note)
+        raise error from None

@@ -1,0 +1,197 @@
+"""Catching each op as PyTorch dispatches it, and deciding where it runs."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kprof.engine.core.errors import KprofError
+from kprof.engine.frontends.pytorch import device, host, phases
+from kprof.engine.frontends.pytorch.backlog import backlog
+from kprof.engine.frontends.pytorch.forms import COMPOSITE, form_of
+from kprof.engine.frontends.pytorch.mirror import CPU, away, known, mirror_of, storage_of
+from kprof.engine.frontends.pytorch.ops.table import aten
+from kprof.engine.frontends.pytorch.state import tensors_in, thread
+from kprof.engine.runtime import context, tape
+
+_KEYS = torch._C.DispatchKey
+_EMPTY = {f"aten.{name}" for name in ("empty", "empty_like", "empty_strided", "empty_permuted")}
+_EMPTY |= {"aten.new_empty", "aten.new_empty_strided"}
+_TRACERS = [getattr(torch._C._TorchDispatchModeKey, key) for key in ("FAKE", "PROXY", "FUNCTIONAL")]
+_META = "a model on the meta device has no values, and its ops were not run; profile it with --no-values"
+
+
+class Catcher(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+    forked = False  # this is a copy of the process, such as a DataLoader's worker, and its ops are not the run's
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which would import it, and nothing is compiled during a recording
+
+    @contextlib.contextmanager
+    def catching(self) -> Iterator[None]:
+        """For this thread. Entering the mode would also set flags that all threads share."""
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(kind is not torch.Tensor for kind in types):
+            return NotImplemented  # the subclass unwraps its tensors, and their ops come here
+        kwargs = kwargs or {}
+        if not isinstance(op, torch._ops.OpOverload):
+            return self._control(op, args, kwargs)
+        form, asked = form_of(op), thread.to_cuda
+        if (named := kwargs.get("device")) is not None and named.type == "cuda":
+            kwargs, thread.to_cuda = {**kwargs, "device": CPU}, True
+        if kwargs.get("pin_memory"):
+            kwargs = {**kwargs, "pin_memory": False}
+        try:
+            if form.composite and not device.has(op):
+                with self.catching():
+                    return op._op_dk(COMPOSITE, *args, **kwargs)
+            if form.view and op not in _SPECIAL:
+                return op(*args, **kwargs)
+            thread.handling += 1
+            try:
+                with context.current().alone(), phases.at_origin():
+                    return self._handle(op, args, kwargs)
+            finally:
+                thread.handling -= 1
+        finally:
+            thread.to_cuda = asked
+
+    def _handle(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tensors = tensors_in(*args, *kwargs.values())
+        if torch._C._len_torch_dispatch_stack() and any(map(torch._C._get_dispatch_mode, _TRACERS)):
+            return host.run(op, args, kwargs, tensors)  # the script exports a model
+        special = _SPECIAL.get(op)
+        result = special(self, *args, **kwargs) if special else self._route(op, args, kwargs, tensors)
+        if thread.handling == 1:
+            cuda = thread.to_cuda
+            if cuda or (cuda is None and any(mirror.cuda for mirror in map(known, tensors) if mirror)):
+                _mark_cuda(result, tensors, bool(form_of(op).outs))
+            if not self.forked:
+                backlog.flush_if_long()
+        return result
+
+    def _route(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> Any:
+        form, runtime = form_of(op), context.current()
+        asked = kwargs.get("device")
+        is_meta = asked.type == "meta" if asked is not None else any(each.is_meta for each in tensors)
+        if is_meta and runtime.values != "none":
+            if thread.modules:
+                runtime.recorder.note(_META)
+            return op(*args, **kwargs)
+        if form.name in _EMPTY:
+            result = op(*args, **kwargs)
+            if device.suits(result) and not form.outs:
+                mirror_of(result).leave_blank()
+            return result
+        if form.name.startswith("aten.foreach_"):  # its portable kernel is a loop over the plain op
+            thread.handling -= 1
+            try:
+                with self.catching():
+                    return op._op_dk(_KEYS.CompositeExplicitAutograd, *args, **kwargs)
+            finally:
+                thread.handling += 1
+        if op.namespace != "aten" and op._schema.name in torch._library.custom_ops.OPDEFS:
+            return self._as_script(op._op_dk, _KEYS.CPU, *args, **kwargs)
+        is_carried = device.has(op) or device.has(form.functional)
+        if form.random and not is_carried and not (form.reads and tensors):
+            return host.run(op, args, kwargs, tensors)  # at once and by PyTorch's generator, so a seed means the same
+        # Positions and masks keep their values on the meta device only if the device makes them.
+        keeps = is_meta and not form.written and not _dtype(kwargs, args, tensors).is_floating_point
+        if self.forked or (not keeps and host.prepares(form, args, tensors)):
+            return host.run(op, args, kwargs, tensors)
+        if op is aten._to_copy.default and thread.to_cuda is False and runtime.values != "none":
+            source = host.readable(args[0])  # `.cpu()` is a download
+            return host.run(op, (source,), kwargs, [source])
+        tape.unrepeatable("runs PyTorch's ops")
+        if is_carried:
+            try:
+                return device.Call(op, args, kwargs, self.catching).run(tensors, is_meta)
+            except KprofError:
+                raise
+            except Exception:  # PyTorch either computes it, or has the error that the script expects
+                if os.environ.get("KPROF_WHY"):
+                    traceback.print_exc()
+        return host.fall_back(op, args, kwargs, tensors, is_meta)
+
+    def _as_script(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call Python that is the user's, from inside an op."""
+        handling, thread.handling = thread.handling, 0
+        try:
+            with self.catching():
+                return function(*args, **kwargs)
+        finally:
+            thread.handling = handling
+
+    def _control(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """An op that takes functions. They may hold any tensor."""
+        if op.name() == "cond":
+            return self._as_script(lambda test, yes, no, operands: (yes if test else no)(*operands), *args, **kwargs)
+        backlog.flush()
+        for mirror in away():
+            mirror.fetch()
+        context.current().note_fallback(f"higher_order.{op.name()}")
+        return op(*args, **kwargs)
+
+
+def _dtype(kwargs: dict[str, Any], args: tuple[Any, ...], tensors: list[Any]) -> Any:
+    if kwargs.get("dtype") or tensors:
+        return kwargs.get("dtype") or tensors[0].dtype
+    return torch.int64 if args and type(args[-1]) in (int, bool) else torch.get_default_dtype()
+
+
+def _mark_cuda(result: Any, given: list[Any], has_outs: bool) -> None:
+    for each in tensors_in(result):
+        if each.layout is torch.strided and not (each.is_meta or each.is_nested):
+            storage = storage_of(each)
+            if not any(known(other) is getattr(storage, "_kprof", 0) for other in given):
+                mirror_of(each).cuda = True
+
+
+def _lift(_: Catcher, tensor: Any) -> Any:
+    """A tensor from a list, or one over a NumPy array's memory."""
+    if tensor.layout is torch.strided and not storage_of(tensor).resizable():
+        mirror_of(tensor).foreign = True
+    return aten.lift_fresh.default(tensor)
+
+
+def _equal(catcher: Catcher, a: Any, b: Any) -> bool:
+    if a.shape != b.shape:
+        return False
+    with catcher.catching():
+        return bool((a == b).all())
+
+
+def _allclose(catcher: Catcher, *args: Any, **kwargs: Any) -> bool:
+    with catcher.catching():
+        return bool(torch.isclose(*args, **kwargs).all())
+
+
+def _assert(_: Catcher, tensor: Any, *message: str) -> None:
+    with contextlib.suppress(KprofError if context.current().values == "none" else ()):
+        torch._assert_async(host.readable(tensor), *message)
+
+
+_SPECIAL: dict[Any, Callable[..., Any]] = {
+    aten._local_scalar_dense.default: lambda _, tensor: aten._local_scalar_dense.default(host.readable(tensor)),
+    aten.lift_fresh.default: _lift,
+    aten.equal.default: _equal,
+    aten.allclose.default: _allclose,
+    aten._assert_async.default: _assert,
+    aten._assert_async.msg: _assert,
+    aten.resize_.default: lambda _, tensor, shape, **options: host.resize(tensor, shape, **options),
+    aten.resize_as_.default: lambda _, tensor, like, **options: host.resize(tensor, like.shape, **options),
+    aten._assert_tensor_metadata.default: lambda *_, **__: None,
+    aten._pin_memory.default: lambda catcher, tensor, *_, **__: catcher._as_script(tensor.clone),
+}

@@ -1,0 +1,77 @@
+"""Putting kprof between a script and PyTorch, and taking it away again."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kprof.engine.frontends.imports import when_imported
+from kprof.engine.frontends.patches import Patches
+from kprof.engine.frontends.pytorch import cuda, phases, placement, reads
+from kprof.engine.frontends.pytorch.backlog import backlog
+from kprof.engine.frontends.pytorch.dispatch import Catcher
+from kprof.engine.frontends.pytorch.functions import Functions
+from kprof.engine.frontends.pytorch.mirror import away, forget_all
+from kprof.engine.frontends.pytorch.state import plainly, thread
+from kprof.engine.runtime import context
+
+_catcher: Catcher | None = None
+
+
+def install(patches: Patches, hand_back: bool) -> None:
+    """With `hand_back`, the script's tensors are plain ones with their values once `patches` has closed."""
+    global _catcher
+    _catcher = catcher = Catcher()
+    patches.callback(_uninstall, hand_back)
+    patches.enter_context(context.flushing(_flush))
+    reads.install(patches)
+    placement.install(patches)
+    cuda.install(patches)
+    phases.install(patches, Functions)
+    # Under these, whole transformer layers and LSTMs would arrive as one op.
+    patches.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+    torch.backends.mha.set_fastpath_enabled(False)
+    patches.callback(torch._C._set_mkldnn_enabled, torch._C._get_mkldnn_enabled())
+    torch._C._set_mkldnn_enabled(False)
+    # kprof fuses for itself, and compiled code would run beside the device.
+    patches.enter_context(when_imported("torch._dynamo", lambda: patches.enter_context(_eager())))
+
+    def in_thread(run: Callable[..., Any], *args: Any) -> Any:
+        with Functions(), catcher.catching():
+            return run(*args)
+
+    patches.wrap(threading.Thread, "_bootstrap_inner", in_thread)
+    patches.enter_context(Functions())
+    patches.enter_context(catcher.catching())
+
+
+def _eager() -> Any:
+    return torch._dynamo.decorators.set_stance("force_eager")
+
+
+def _flush() -> None:
+    with plainly():
+        backlog.flush()
+
+
+def _uninstall(hand_back: bool) -> None:
+    global _catcher
+    _catcher = None
+    for mirror in away() if hand_back else ():
+        mirror.hand_back()
+    forget_all()
+
+
+def _after_fork() -> None:
+    """A worker, or the debugger's copy of the run. It may need values that the device has yet to compute."""
+    if _catcher is not None:
+        torch.set_num_threads(1)  # OpenMP's threads did not come along
+        context.current().recorder.put = lambda row: None  # type: ignore[method-assign]
+        _catcher.forked, thread.handling, thread.decomposing = True, 0, None
+        if not torch._C._len_torch_dispatch_stack():
+            torch._C._push_on_torch_dispatch_stack(_catcher)
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,177 @@
+"""Forward passes, backward passes and optimizer steps: their regions, their buffers' names, and their flushes."""
+
+import contextlib
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+import torch
+
+from kprof.engine.core import site
+from kprof.engine.core.site import Region, Site
+from kprof.engine.frontends.patches import Patches
+from kprof.engine.frontends.pytorch.backlog import backlog
+from kprof.engine.frontends.pytorch.mirror import known, mirror_of
+from kprof.engine.frontends.pytorch.state import plainly, thread
+
+_REMEMBERED = 200_000  # autograd nodes; a graph that is never run backwards does not say when it dies
+_origins: OrderedDict[int, Site] = OrderedDict()  # the forward op of each node, by its sequence number
+_NOWHERE = contextlib.nullcontext()
+
+
+def install(patches: Patches, calls: Callable[[], contextlib.AbstractContextManager[Any]]) -> None:
+    """Inside `calls()`, PyTorch's functions are seen again."""
+
+    def backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with _phase(), _backward(), calls():
+            return run(*args, **kwargs)
+
+    patches.wrap(torch.nn.Module, "_call_impl", _forward)
+    patches.wrap(torch.autograd, "_engine_run_backward", backward)
+    patches.wrap(torch.autograd.profiler.record_function, "__enter__", _enter_range)
+    patches.wrap(torch.autograd.profiler.record_function, "__exit__", _leave_range)
+    patches.callback(_origins.clear)
+
+
+@contextlib.contextmanager
+def _phase() -> Iterator[None]:
+    thread.phases += 1
+    try:
+        yield
+    finally:
+        thread.phases -= 1
+    if not thread.phases:
+        with plainly():
+            backlog.flush()
+
+
+# Forward
+
+
+def _forward(call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if thread.loading:  # a data set's transforms
+        return call(module, *args, **kwargs)
+    name, path = _place(module)
+    thread.modules.append((module, path))
+    try:
+        with _phase(), site.region(name):
+            return call(module, *args, **kwargs)
+    finally:
+        thread.modules.pop()
+
+
+def _place(module: Any) -> tuple[str, str]:
+    """A module's region, which is the part of its path that the running ones have not named, and that path."""
+    if not thread.modules:
+        root = _owner(module)
+        thread.paths = {id(each): path for path, each in root.named_modules()}
+        name_tensors(root)
+    path, outer = thread.paths.get(id(module)), thread.modules[-1][1] if thread.modules else ""
+    if not path:
+        return type(module).__name__, outer
+    return path.removeprefix(f"{outer}."), path
+
+
+def _owner(module: Any) -> Any:
+    """The outermost module that has this one and is running a method, as after `model.forward(x)`."""
+    frame: FrameType | None = sys._getframe(1)
+    found = module
+    while frame is not None:
+        if frame.f_code.co_varnames[:1] == ("self",):
+            other = frame.f_locals.get("self")
+            if other is not found and isinstance(other, torch.nn.Module) and "_modules" in vars(other):
+                found = other if any(each is module for each in other.modules()) else found
+        frame = frame.f_back
+    return found
+
+
+def name_tensors(module: Any) -> None:
+    with plainly():
+        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+            if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided:
+                _name(tensor, name)
+
+
+def _name(tensor: Any, name: str) -> None:
+    mirror = mirror_of(tensor)
+    mirror.name = mirror.name or name
+    if mirror.device is not None and not mirror.device.node.name:
+        mirror.device.node.name = mirror.name
+
+
+# Backward
+
+
+def at_origin() -> contextlib.AbstractContextManager[Any]:
+    """Where the op in hand belongs. One of a backward pass has the line and the region of its forward op."""
+    if thread.handling > 1:
+        return _NOWHERE
+    if thread.backward is None or thread.modules:
+        if torch.is_grad_enabled() and (number := torch.autograd._get_sequence_nr() - 1) not in _origins:
+            _origins[number] = site.here()
+            if len(_origins) > _REMEMBERED:
+                _origins.popitem(last=False)
+        return _NOWHERE
+    node = torch._C._current_autograd_node()
+    origin = _origins.get(node._sequence_nr()) if node else None
+    return site.placed(Site(origin.line, _twin(origin.region))) if origin else _NOWHERE
+
+
+def _twin(region: Region | None) -> Region | None:
+    twins = thread.backward
+    assert twins is not None
+    if region not in twins:
+        assert region is not None
+        twins[region] = Region.inside(_twin(region.parent), region.name)
+    return twins[region]
+
+
+@contextlib.contextmanager
+def _backward() -> Iterator[None]:
+    outer, around = thread.backward, site.here().region
+    with site.region("backward"):
+        thread.backward = {None: site.here().region}
+        while around is not None:  # a region around both passes is not named twice
+            thread.backward[around], around = thread.backward[None], around.parent
+        try:
+            yield
+        finally:
+            thread.backward = outer
+
+
+# Ranges
+
+
+def _enter_range(enter: Callable[..., Any], scope: Any) -> Any:
+    """Optimizers and data loaders mark their work with `record_function` too."""
+    entered, name = contextlib.ExitStack(), str(scope.name)
+    if name.startswith("Optimizer.step#"):
+        entered.enter_context(_phase())
+        entered.enter_context(site.region("optimizer"))
+        entered.callback(_name_state, sys._getframe(2).f_locals.get("self"))
+    elif name.startswith("enumerate(DataLoader)#"):
+        thread.loading += 1
+        entered.callback(lambda: setattr(thread, "loading", thread.loading - 1))
+    else:
+        entered.enter_context(site.region("optimizer" if name.startswith("Optimizer.") else name))
+    vars(scope).setdefault("_kprof", []).append(entered)
+    return enter(scope)
+
+
+def _leave_range(leave: Callable[..., Any], scope: Any, *failure: Any) -> Any:
+    try:
+        return leave(scope, *failure)
+    finally:
+        if entered := vars(scope).get("_kprof"):
+            entered.pop().__exit__(*failure)
+
+
+def _name_state(optimizer: Any) -> None:
+    with plainly():
+        for parameter, state in getattr(optimizer, "state", {}).items():
+            mirror = known(parameter) if isinstance(parameter, torch.Tensor) else None
+            for key, value in state.items() if mirror and mirror.name else ():
+                if mirror and isinstance(value, torch.Tensor) and value.dim() and known(value):
+                    _name(value, f"{mirror.name}.{key}")
