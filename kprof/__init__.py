@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from kprof import host, ir
+    from kprof import onnx as onnx  # not in __all__, as it needs its extra
     from kprof.engine.core.errors import Deadlock, KprofError, NoValuesError, OutOfBounds, OutOfMemory
     from kprof.engine.core.site import region
     from kprof.engine.core.symbolic import Variable
@@ -58,7 +59,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("host", "ir"):
+    if name in ("host", "ir", "onnx"):
         return importlib.import_module(f"kprof.{name}")
     for module, names in _MODULES.items():
         if name in names:

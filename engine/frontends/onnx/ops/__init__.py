@@ -1,0 +1,21 @@
+"""ONNX's ops in terms of tensors, a module for each family. Importing them fills the table."""
+
+from kprof.engine.frontends.onnx.ops import (  # noqa: F401
+    control,
+    defined,
+    elementwise,
+    indexing,
+    norms,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    sampling,
+    selection,
+    sequences,
+    shapes,
+    windows,
+)
+from kprof.engine.frontends.onnx.ops.table import OPS
+
+__all__ = ["OPS"]
