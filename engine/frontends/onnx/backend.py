@@ -106,7 +106,9 @@ def _checked(name: str, kind: Any, feed: Any) -> Any:
     wanted = loading.declared(name, kind)
     array = onnx.numpy_helper.to_array(feed) if isinstance(feed, onnx.TensorProto) else np.asarray(feed)
     shape = array.shape if wanted.shape is None else wanted.shape
-    fits = len(shape) == array.ndim and all(isinstance(n, Dim) or n == m for n, m in zip(shape, array.shape, strict=True))
+    fits = len(shape) == array.ndim and all(
+        isinstance(n, Dim) or n == m for n, m in zip(shape, array.shape, strict=True)
+    )
     if not fits or wanted.dtype != array.dtype:
         raise ModelError(f"the input {name!r} is {array.dtype}{list(array.shape)}; the model expects {wanted}")
     return array

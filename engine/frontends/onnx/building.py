@@ -27,7 +27,7 @@ def build(graph: Graph, values: dict[str, Value], inside: Sequence[str] = ()) ->
             values.update(zip(step.node.output, _results(step, values, path), strict=False))
         for name in ("", *step.last_uses):
             values.pop(name, None)
-    return [values[name] for name in graph.outputs]
+    return [values[name] if name else None for name in graph.outputs]
 
 
 def _results(step: Step, values: Mapping[str, Value], path: Sequence[str]) -> list[Value]:
@@ -55,7 +55,9 @@ def _applied(step: Step, op: Op, inputs: list[Value], attributes: dict[str, Any]
     operands = op.operands(inputs)
     named = composite(op.label) if op.label else contextlib.nullcontext()
     with named, index_rules(step.node.name or step.node.op_type, negative=True), np.errstate(all="ignore"):
-        results = op.call(operands, attributes, version=step.schema.since_version, outputs=wanted, declared=len(outputs))
+        results = op.call(
+            operands, attributes, version=step.schema.since_version, outputs=wanted, declared=len(outputs)
+        )
         if results is NotImplemented:
             return _called(Reader().definition(step, [_type(value) for value in inputs]), inputs, path)
     return results if isinstance(results, list) else [results]
@@ -101,7 +103,8 @@ def _blamed(step: Step) -> Iterator[None]:
 
 def _check_types(step: Step, inputs: Sequence[Value]) -> None:
     """Tensors promote as NumPy does, so without this an invalid model would get an answer."""
-    formals, seen = step.schema.inputs, {}
+    formals = step.schema.inputs
+    seen: dict[str, object] = {}
     for at, value in enumerate(inputs):
         formal = formals[min(at, len(formals) - 1)]
         if isinstance(value, Tensor | Known):

@@ -84,12 +84,15 @@ class Reader:
         if not data:
             raise Unsupported("ONNX defines no function for these inputs and attributes")
         function = onnx.FunctionProto.FromString(data)
+        opsets = {"": NEWEST_OPSET if schema.domain else version}
         defaults = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
-        return self._supported(self._function(function, node, defaults, _Context({"": version}, {})))
+        return self._supported(self._function(function, node, defaults, _Context(opsets, {})))
 
     def _supported(self, graph: Graph) -> Graph:
         if self._lacking:
-            listed = (what if count == 1 else f"{what} ({count} times)" for what, count in sorted(self._lacking.items()))
+            listed = (
+                what if count == 1 else f"{what} ({count} times)" for what, count in sorted(self._lacking.items())
+            )
             raise Unsupported(f"not supported: {', '.join(listed)}")
         return graph
 
@@ -106,7 +109,9 @@ class Reader:
                 _check_type(info.type)
         constants: dict[str, Any] = {}
         tensors = [(weights.stored, each, each.name) for each in graph.initializer]
-        for read, proto, name in tensors + [(weights.sparse, each, each.values.name) for each in graph.sparse_initializer]:
+        for read, proto, name in tensors + [
+            (weights.sparse, each, each.values.name) for each in graph.sparse_initializer
+        ]:
             constants[name] = None
             with self._noting():
                 constants[name] = read(proto, name, self._path)
@@ -120,7 +125,8 @@ class Reader:
             raise ModelError(f"the function {function.name} calls itself")
         arguments = {**defaults, **{each.name: each for each in (*function.attribute_proto, *call.attribute)}}
         inner = _Context({**context.opsets, **_opsets(function)}, arguments, (*context.callers, key))
-        return self._steps(function.node, function.input, function.output, {}, inner, ())
+        outputs = [name if used else "" for name, used in zip(function.output, call.output, strict=False)]
+        return self._steps(function.node, function.input, outputs, {}, inner, ())
 
     def _steps(
         self,

@@ -46,7 +46,9 @@ class OnnxModel:
         values = {name: _fed(name, feed, name in self._shape_sources) for name, feed in feeds.items()}
         outputs = [_contiguous(output) for output in build(self.graph, values)]
         nodes = []
-        for name, leaf in (pair for output in zip(self.graph.outputs, outputs, strict=True) for pair in _leaves(*output)):
+        for name, leaf in (
+            pair for output in zip(self.graph.outputs, outputs, strict=True) for pair in _leaves(*output)
+        ):
             if isinstance(leaf, Tensor):
                 nodes.append(leaf._storage.node)
                 nodes[-1].name = nodes[-1].name or name
@@ -73,7 +75,9 @@ def from_file(path: Path) -> OnnxModel:
     try:
         model = weights.left_in_file(onnx.load_model_from_string(data), data, path)
     except (DecodeError, ValueError):
-        raise ModelError(f"{path} is cut off, or is not an ONNX model: its {len(data):,} bytes cannot be parsed") from None
+        raise ModelError(
+            f"{path} is cut off, or is not an ONNX model: its {len(data):,} bytes cannot be parsed"
+        ) from None
     try:
         return OnnxModel(model, path.absolute())
     except Unsupported as error:

@@ -49,7 +49,9 @@ def sparse(proto: Any, name: str, path: Path | None) -> Known:
 
 def left_in_file(model: Any, data: bytes, path: Path) -> Any:
     """A model, parsed from `data`, whose large weights refer to their places in its file and take no memory."""
-    tensors = (tensor for graph in _fields(data, range(len(data)), _GRAPH) for tensor in _fields(data, graph, _INITIALIZER))
+    tensors = (
+        tensor for graph in _fields(data, range(len(data)), _GRAPH) for tensor in _fields(data, graph, _INITIALIZER)
+    )
     for proto, tensor in zip(model.graph.initializer, tensors, strict=True):
         places = list(_fields(data, tensor, _RAW_DATA))
         if places and len(places[-1]) > MOST_FOLDED and proto.data_location != onnx.TensorProto.EXTERNAL:
@@ -104,7 +106,9 @@ def _locate(proto: Any, name: str, size_bytes: int, path: Path | None) -> tuple[
     if length != size_bytes:
         raise ModelError(f"the tensor {name!r} has {length:,} bytes of data, but its type takes {size_bytes:,}")
     if offset < 0 or offset + length > available:
-        raise ModelError(f"{subject}, which is cut off: it has {available:,} bytes, and {length:,} at {offset:,} are needed")
+        raise ModelError(
+            f"{subject}, which is cut off: it has {available:,} bytes, and {length:,} at {offset:,} are needed"
+        )
     return file, offset
 
 

@@ -152,7 +152,7 @@ def _hard_sigmoid(x: Tensor, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
 
 
 #: Each takes a float tensor, and then its attributes.
-ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+ACTIVATIONS: dict[str, Any] = {
     "Celu": lambda x, alpha=1.0: x.maximum(0) + (alpha * apply("expm1", x / alpha)).minimum(0),
     "Elu": _elu,
     "HardSigmoid": _hard_sigmoid,

@@ -38,7 +38,9 @@ def gather_nd(x: Tensor, indexes: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 
 @op("ScatterElements", "Scatter", label="scatter")
-def scatter_elements(x: Tensor, indexes: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none") -> Any:
+def scatter_elements(
+    x: Tensor, indexes: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+) -> Any:
     if indexes.shape != updates.shape:
         raise ValueError(f"its indexes have shape {indexes.shape}, and its updates {updates.shape}")
     axis = normalize_axis_index(axis, x.ndim)
@@ -73,7 +75,7 @@ def tensor_scatter(
 
 
 @op("OneHot")
-def one_hot(indexes: Tensor, depth: int, values: Tensor, *, axis: int = -1, version: int) -> Tensor:
+def one_hot(indexes: Tensor, depth: int, values: Tensor, *, axis: int = -1, version: int) -> Any:
     wanted = cast(indexes, I64).expand_dims(axis)
     if version >= 11:
         wanted = (wanted < 0).where(wanted + depth, wanted)

@@ -70,7 +70,9 @@ def batch_norm(
             running.append(cast(widened(old) * momentum + new * (1 - momentum), old.dtype))
         mean, variance = found
     # Spread first, so that the arithmetic on each channel's numbers joins the kernel and is none of its own.
-    mean, variance, scale, bias = (_by_channel(each, wide).broadcast_to(wide.shape) for each in (mean, variance, scale, bias))
+    mean, variance, scale, bias = (
+        _by_channel(each, wide).broadcast_to(wide.shape) for each in (mean, variance, scale, bias)
+    )
     y = (wide - mean) * (variance + epsilon).rsqrt() * scale + bias
     return [cast(y, x.dtype).reshape(x.shape), *running]
 

@@ -17,7 +17,7 @@ Activation = Callable[[Tensor], Tensor]
 Cell = Callable[[int, Sequence[Activation], Tensor, Tensor, Tensor, Sequence[Tensor]], list[Tensor]]
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+_ACTIVATIONS: dict[str, Any] = {
     **{name.lower(): function for name, function in ACTIVATIONS.items()},
     "relu": Tensor.relu,
     "tanh": lambda x: x.tanh(),
@@ -40,10 +40,8 @@ def gru(*inputs: Tensor, linear_before_reset: int = 0, **settings: Any) -> list[
     def cell(_: int, f: Sequence[Activation], x: Tensor, r: Tensor, bias: Tensor, states: Sequence[Tensor]) -> Any:
         (h,), cut = states, 2 * r.shape[1]
         update, reset = f[0](x[:, :cut] + h @ r[:cut].T + bias[:cut]).split(2, 1)
-        if linear_before_reset:
-            recalled = reset * (h @ r[cut:].T + bias[cut:])
-        else:
-            recalled = (reset * h) @ r[cut:].T + bias[cut:]
+        weight, bias = r[cut:].T, bias[cut:]
+        recalled = reset * (h @ weight + bias) if linear_before_reset else (reset * h) @ weight + bias
         return [(1 - update) * f[1](x[:, cut:] + recalled) + update * h]
 
     return _unrolled(cell, ["Sigmoid", "Tanh"], 1, inputs, **settings)
@@ -81,8 +79,8 @@ def _unrolled(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> list[Any]:
-    given = [None if each is None else widened(each) for each in (*inputs, *[None] * (5 + state_count - len(inputs)))]
-    x, w, r, biases, lengths, *initial = given
+    given: list[Any] = [None if each is None else widened(each) for each in inputs]
+    x, w, r, biases, lengths, *initial = given + [None] * (5 + state_count - len(given))
     x, *initial = (each.swapaxes(0, 1) if layout and each is not None else each for each in (x, *initial))
     (steps, batch, _), (ways, _, hidden) = x.shape, r.shape
     if len(_BACKWARDS.get(direction, ())) != ways or hidden_size not in (None, hidden):
@@ -110,13 +108,17 @@ def _unrolled(
     return [cast(each, inputs[0].dtype) for each in (y.transpose(2, 0, 1, 3) if layout else y, *last)]
 
 
-def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], clip: float | None) -> list[Any]:
+def _activations(
+    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], clip: float | None
+) -> list[Any]:
     """Each function that has an alpha or a beta takes the next one."""
     left, found = {"alpha": list(alphas), "beta": list(betas)}, []
     for name in names:
         if (function := _ACTIVATIONS.get(name.lower())) is None:
             raise NotImplementedError(f"the activation {name} is not supported")
-        taken = {key: rest.pop(0) for key, rest in left.items() if rest and key in inspect.signature(function).parameters}
+        taken = {
+            key: rest.pop(0) for key, rest in left.items() if rest and key in inspect.signature(function).parameters
+        }
         found.append(partial(_clipped, partial(function, **taken), clip=clip))
     return found
 

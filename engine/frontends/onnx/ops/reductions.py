@@ -119,8 +119,15 @@ def softmax(x: Tensor, *, axis: int | None = None, version: int) -> Tensor:
 
 
 @op("LogSoftmax")
-def log_softmax(x: Tensor, *, axis: int | None = None, version: int) -> Tensor:
-    return x.log_softmax(_softmax_axes(x, axis, version)) if x.size else x
+def log_softmax(x: Tensor, *, axis: int | None = None, version: int) -> Any:
+    if not x.size:
+        return x
+    axes, wide = _softmax_axes(x, axis, version), widened(x)
+    shifted = wide - wide.max(axes, keepdims=True)
+    # The largest term is 1, and is kept out of the sum: beside it, the rest of a near certainty would round to 0.
+    ties = cast(shifted == 0, wide.dtype)
+    rest = _sum(shifted.exp() - ties, axes) + (_sum(ties, axes) - 1)
+    return cast(shifted - apply("log1p", rest), x.dtype)
 
 
 @op("Hardmax")
@@ -163,6 +170,6 @@ def cross_entropy(
     ignore_index: int | None = None,
     reduction: LossReduction = "mean",
 ) -> list[Any]:
-    logs = widened(x).log_softmax(1)
+    logs = log_softmax(widened(x), axis=1, version=13)
     loss = nll_loss(logs, target, weight, ignore_index=ignore_index, reduction=reduction)
     return [cast(loss, x.dtype), cast(logs, x.dtype)]

@@ -1,7 +1,9 @@
 """Resizing by tables that the host works out, and sampling at places that the device computes."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -37,7 +39,7 @@ _SOURCES: dict[str, Callable[[Array, _Axis], Array]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": lambda x, axis: _half_pixel(x, axis) + (axis.length - axis.size / axis.scale) / 2,
     "pytorch_half_pixel": lambda x, axis: _half_pixel(x, axis) if axis.size > 1 else x,
-    "align_corners": lambda x, axis: x * (axis.length - 1) / (axis.length * axis.scale - 1) if axis.size > 1 else x,
+    "align_corners": lambda x, axis: x * (axis.length - 1) / max(axis.size - 1, 1),
     "asymmetric": lambda x, axis: x / axis.scale,
     "tf_half_pixel_for_nn": lambda x, axis: (x + 0.5) / axis.scale,
     "tf_crop_and_resize": _cropped,
@@ -155,7 +157,7 @@ def grid_sample(
         for ok in inside:
             sample = ok[..., None].where(sample, False)
         if kind != "nearest":
-            sample = widened(sample) * math.prod(weight for _, _, weight in corner)[..., None]
+            sample = widened(sample) * functools.reduce(operator.mul, (weight for _, _, weight in corner))[..., None]
         total = sample if total is None else total + sample
     return moved(cast(total, x.dtype), -1, 1)
 

@@ -27,7 +27,9 @@ def constant(
     value_floats: Sequence[float] | None = None,
 ) -> Any:
     numbers = ((value_int, np.int64), (value_ints, np.int64), (value_float, np.float32), (value_floats, np.float32))
-    given = [each for each in (value, sparse_value) if each] + [np.array(x, kind) for x, kind in numbers if x is not None]
+    given = [each for each in (value, sparse_value) if each] + [
+        np.array(x, kind) for x, kind in numbers if x is not None
+    ]
     if len(given) != 1:
         raise ValueError(f"it must have one value, and has {len(given)}")
     return given[0]

@@ -58,7 +58,9 @@ class Op:
         self._kinds = [_required(p.annotation) for p in every if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)] or [Any]
         self._defaults = [p.default for p in every if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         self._takes_all = any(p.kind is p.VAR_KEYWORD for p in every)
-        self.choices = {p.name: typing.get_args(p.annotation) for p in every if typing.get_origin(p.annotation) is Literal}
+        self.choices = {
+            p.name: typing.get_args(p.annotation) for p in every if typing.get_origin(p.annotation) is Literal
+        }
 
     def takes(self, attribute: str) -> bool:
         return self._takes_all or attribute in self._parameters
@@ -89,7 +91,9 @@ class Op:
         return [operand(at, value) for at, value in enumerate(inputs)]
 
     def call(self, operands: Sequence[Any], attributes: Mapping[str, Any], **facts: int) -> Any:
-        return self.function(*operands, **attributes, **{name: n for name, n in facts.items() if name in self._parameters})
+        return self.function(
+            *operands, **attributes, **{name: n for name, n in facts.items() if name in self._parameters}
+        )
 
     def _kind(self, at: int) -> Any:
         return self._kinds[min(at, len(self._kinds) - 1)]
