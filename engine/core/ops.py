@@ -7,12 +7,13 @@ from functools import cache
 
 import numpy as np
 
-from kprof.engine.core.dtypes import BF16, BOOL, F64, Array, DType, Promotable, accumulator, promote, resolve
+from kprof.engine.core import functions
+from kprof.engine.core.dtypes import BF16, BOOL, Array, DType, Promotable, accumulator, promote, resolve
 
 
 @dataclass(frozen=True)
 class Elementwise:
-    compute: Callable[..., Array]
+    compute: Callable[..., Array]  # it may be offered an `out`, and returns that if it used it
     types_like: np.ufunc | None  # the ufunc whose type rules it follows
     arity: int
     special: bool  # it needs the vector engine's slower special-function unit
@@ -22,25 +23,8 @@ def _ufunc(ufunc: np.ufunc, special: bool = False) -> Elementwise:
     return Elementwise(ufunc, ufunc, ufunc.nin, special)
 
 
-def _function(compute: Callable[[Array], Array]) -> Elementwise:
-    """A float function that NumPy lacks, computed in at least f32 and rounded once."""
-
-    def rounded(x: Array) -> Array:
-        return np.asarray(compute(x.astype(np.float32) if x.itemsize < 4 else x), x.dtype)
-
-    return Elementwise(rounded, np.exp, 1, special=True)
-
-
-def _erf(x: Array) -> Array:
-    if x.dtype == F64.dtype:
-        return np.array(np.vectorize(math.erf, otypes=[np.float64])(x))
-    # Abramowitz and Stegun 7.1.26 is within 1.5e-7 everywhere; near zero, where that is large beside the
-    # result, the Taylor series takes over.
-    wide = x.astype(np.float64)
-    square, t = wide * wide, 1 / (1 + 0.3275911 * np.abs(wide))
-    tail = np.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0], t)
-    series = np.polyval([-1 / 1320, 1 / 216, -1 / 42, 1 / 10, -1 / 3, 1], square) * wide * 2 / math.sqrt(math.pi)
-    return np.asarray(np.where(square < 0.25, series, np.sign(wide) * (1 - tail * np.exp(-square))))
+def _function(compute: Callable[..., Array]) -> Elementwise:
+    return Elementwise(compute, np.exp, 1, special=True)
 
 
 ELEMENTWISE: dict[str, Elementwise] = {
@@ -50,7 +34,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "floor": _ufunc(np.floor),
     "ceil": _ufunc(np.ceil),
     "trunc": _ufunc(np.trunc),
-    "round": Elementwise(lambda x: np.rint(x) if x.dtype.kind not in "biu" else x.copy(), np.trunc, 1, special=False),
+    "round": Elementwise(functions.round_to_even, np.trunc, 1, special=False),
     "not": _ufunc(np.invert),
     "isinf": _ufunc(np.isinf),
     "isnan": _ufunc(np.isnan),
@@ -64,10 +48,10 @@ ELEMENTWISE: dict[str, Elementwise] = {
     **{name: _ufunc(getattr(np, name), special=True) for name in ("tan", "sinh", "cosh")},
     **{f"a{name}": _ufunc(getattr(np, f"arc{name}"), special=True) for name in ("sin", "cos", "tan", "tan2")},
     **{f"a{name}": _ufunc(getattr(np, f"arc{name}"), special=True) for name in ("sinh", "cosh", "tanh")},
-    "rsqrt": _function(lambda x: 1 / np.sqrt(x)),
-    "sigmoid": _function(lambda x: 1 / (1 + np.exp(-x))),
-    "erf": _function(_erf),
-    "erfc": _function(np.vectorize(math.erfc, otypes=[np.float64])),
+    "rsqrt": _function(functions.rsqrt),
+    "sigmoid": _function(functions.sigmoid),
+    "erf": _function(functions.erf),
+    "erfc": _function(functions.erfc),
     "add": _ufunc(np.add),
     "sub": _ufunc(np.subtract),
     "mul": _ufunc(np.multiply),
@@ -90,7 +74,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "ge": _ufunc(np.greater_equal),
     "eq": _ufunc(np.equal),
     "ne": _ufunc(np.not_equal),
-    "where": Elementwise(np.where, None, 3, special=False),
+    "where": Elementwise(functions.where, None, 3, special=False),
 }
 
 #: Each reduction, and the elementwise op that combines two of its partial results.

@@ -71,8 +71,7 @@ class Evaluator:
         args = [values[arg] for arg in op.args]
         match op.kind:
             case "map":
-                compute = ops.ELEMENTWISE[op.name].compute
-                return np.asarray(compute(*args, out=out) if isinstance(compute, np.ufunc) else compute(*args))
+                return np.asarray(ops.ELEMENTWISE[op.name].compute(*args, out=out))
             case "load":
                 return self._load(position, values, box)
             case "const":
