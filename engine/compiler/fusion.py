@@ -100,6 +100,9 @@ def _suits(group: Group, element: Element, node: Node, epilogues: set[Node], sta
 
 def _join(group: Group, element: Element, node: Node) -> bool:
     """Add a node to a group, if it can run there."""
+    must_run_whole = node.kind == "check" or (node.kind == "gather" and node.rules.op)  # or a fault could be missed
+    if must_run_whole and _axes_of(element, node.shape, group.extents) is None:
+        return False
     if node.kind in ("reduce", "matmul"):
         used = _axes_of(element, node.shape, group.extents)
         if used is None or group.contracts or (node.kind == "matmul" and group.inner):

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from kprof.engine.compiler.lowering import is_immediate
 from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import accumulator
-from kprof.engine.ir.program import Program
+from kprof.engine.ir.program import ACROSS, Program
 from kprof.engine.sim.costs import contiguous_run
 
 Tile = Sequence[int]  # a length for each axis of the program
@@ -43,7 +43,7 @@ class Geometry:
     def slot_bytes(self, position: int, tile: Tile) -> int:
         """The scratchpad space of an op's result."""
         op = self.program.ops[position]
-        if op.kind == "store" or self.immediate[position]:
+        if (op.kind == "store" and not op.name) or self.immediate[position]:
             return 0
         wide = op.axes or op.kind in ("variable", "read")  # which may be handed the slot of a reduction
         return self.elements(position, tile) * (accumulator(op.dtype) if wide else op.dtype).itemsize
@@ -52,7 +52,11 @@ class Geometry:
         """The elements that a math op processes, and the size of the widest."""
         op = self.program.ops[position]
         widest = max([op.dtype.itemsize] + [self.program.ops[arg].dtype.itemsize for arg in op.args])
-        return self.elements(position, tile) * math.prod([tile[axis] for axis in op.axes]), widest
+        times = math.prod([tile[axis] for axis in op.axes])
+        if op.kind in ACROSS:  # a scan doubles its reach with each pass, and a sort is a bitonic network
+            passes = (tile[op.counter] - 1).bit_length()
+            times = passes if op.kind == "scan" else passes * (passes + 1) // 2
+        return self.elements(position, tile) * times, widest
 
     def gemm_shape(self, position: int, tile: Tile) -> tuple[int, int, int, int]:
         """Batch, m, k and n of a contraction."""
@@ -95,7 +99,8 @@ class Geometry:
     def flops(self) -> int:
         """Useful work: that of the contraction if there is one, and else one for each element of each op."""
         ops = list(enumerate(self.program.ops))
-        counted = [at for at, op in ops if op.kind in ("map", "reduce") and not self.immediate[at]]
+        counted = [at for at, op in ops if op.kind in ("map", "reduce", *ACROSS) and not self.immediate[at]]
+        counted += [at for at, op in ops if op.kind == "store" and op.name]
 
         def total(positions: list[int]) -> int:
             return sum(round(self.work(at, self.extents)[0] * self.repeats[at]) for at in positions)

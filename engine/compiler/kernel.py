@@ -23,6 +23,7 @@ from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.commands import ValueMode, Work
 from kprof.engine.hcq.executor import missing_values
 from kprof.engine.ir.evaluator import Evaluator, sizes_of
+from kprof.engine.ir.faults import can_fault, check_known
 from kprof.engine.ir.machine import Machine
 from kprof.engine.ir.printer import format_program
 from kprof.engine.ir.program import Program, digest
@@ -117,6 +118,8 @@ class GeneratedKernel:
         spread = figures.spread
         job = self._job(spread, buffers, args, by_tile, places) if spread else Job(self.name, 1, lambda _: None)
         begin = _writing(lambda: None) if missing or by_tile else self.code.prepare(program, args)
+        if missing and can_fault(program):
+            begin = partial(self._check_known, buffers, values)
 
         def ended(_: Accesses, failed: bool) -> None:
             reason = f"the kernel {self.name} that was to compute it failed" if failed else missing
@@ -135,6 +138,15 @@ class GeneratedKernel:
             size_bytes=figures.size_bytes,
             estimated=figures.estimated,
         )
+
+    def _check_known(self, buffers: dict[int, Operand], values: ValueMode) -> Callable[[], None]:
+        """A bad index is a fault even if what it picks from has no values. There is nothing to write."""
+        args = list(self.numbers)
+        for at, operand in buffers.items():
+            if operand.reads and not missing_values((operand,), values):
+                args[at] = operand.data.view(self.program.params[at].dtype.dtype)
+        check_known(self.program, args)
+        return lambda: None
 
     def _written(self, buffers: dict[int, Operand], filled: frozenset[int], operand: Operand) -> Array | None:
         """What a lone affine store covers, where that is a part of its buffer, such as one row of a cache."""

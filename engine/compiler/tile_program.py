@@ -15,8 +15,8 @@ from kprof.engine.ir.program import Program
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Slot
 
-#: Issues the DMA of a load or a store: its position, its box, its slot, its bytes, and those of each run.
-Move = Callable[[Port, int, Box, Slot | None, int, int], None]
+#: Issues the DMA of a load or a store: its position, whether it writes, its box, slot, bytes, and those of each run.
+Move = Callable[[Port, int, bool, Box, Slot | None, int, int], None]
 
 _COMMANDS = {"loop": "lt", "assign": "where"}
 
@@ -123,7 +123,12 @@ class TileProgram:
         geometry, op = self._geometry, self._program.ops[position]
         operands = [slots[operand] for operand in op.operands if operand in slots]
         if op.kind == "store":
-            self._transfer(port, position, box, tile, slots.get(op.args[0]), operands, values)
+            stored = slots.get(op.args[0])
+            if op.name:  # it reads what is there, and combines the two
+                stored = self._reserve(port, position, tile)
+                self._transfer(port, position, False, box, tile, stored, operands, values)
+                port.math(REDUCTIONS[op.name], [*operands, stored], stored, *geometry.work(position, tile))
+            self._transfer(port, position, True, box, tile, stored, operands, values)
             return
         target = op.args[0] if op.kind == "assign" else position
         if is_renaming(op):
@@ -136,10 +141,9 @@ class TileProgram:
         if op.kind == "contract" and total is not None:
             result, operands = total, [*operands, total]
         else:
-            shape = tuple(tile[axis] for axis in self._program.spans[position])
-            result = port.reserve(geometry.slot_bytes(position, tile), shape, op.dtype)
+            result = self._reserve(port, position, tile)
         if op.kind == "load":
-            self._transfer(port, position, box, tile, result, operands, values)
+            self._transfer(port, position, False, box, tile, result, operands, values)
         elif op.kind == "contract":
             port.gemm(operands, result, *geometry.gemm_shape(position, tile), op.dtype.itemsize)
         else:
@@ -151,10 +155,15 @@ class TileProgram:
                 )
         slots[target] = result
 
+    def _reserve(self, port: Port, position: int, tile: Sequence[int]) -> Slot:
+        shape = tuple(tile[axis] for axis in self._program.spans[position])
+        return port.reserve(self._geometry.slot_bytes(position, tile), shape, self._program.ops[position].dtype)
+
     def _transfer(
         self,
         port: Port,
         position: int,
+        write: bool,
         box: Box,
         tile: Sequence[int],
         slot: Slot | None,
@@ -170,7 +179,8 @@ class TileProgram:
             elements = elements * int(np.count_nonzero(active)) // max(1, active.size)
         if elements:
             size_bytes = elements * op.dtype.itemsize
-            self._move(port, position, box, slot, size_bytes, min(size_bytes, geometry.run_bytes(position, tile)))
+            run_bytes = min(size_bytes, geometry.run_bytes(position, tile))
+            self._move(port, position, write, box, slot, size_bytes, run_bytes)
 
     def _compute(self, position: int, adds_up: bool, box: Box, values: Values) -> None:
         op, evaluator = self._program.ops[position], self._evaluator

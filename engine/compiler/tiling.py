@@ -206,7 +206,8 @@ class Search:
             compute_ps += costs.dispatch_ps * repeats
             if op.kind in ("load", "store"):
                 size_bytes = geometry.elements(position, tile) * op.dtype.itemsize
-                wire += costs.wire_bytes(size_bytes, geometry.run_bytes(position, tile)) * repeats
+                trips = 2 if op.name else 1  # a store that combines reads first
+                wire += costs.wire_bytes(size_bytes, geometry.run_bytes(position, tile)) * repeats * trips
             elif op.kind == "contract":
                 compute_ps += costs.gemm_ps(*geometry.gemm_shape(position, tile), op.dtype.itemsize) * repeats
             elif not geometry.immediate[position] and not is_renaming(op):

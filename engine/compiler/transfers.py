@@ -17,9 +17,11 @@ class Transfers:
         self._geometry, self._own_copy = geometry, own_copy
         self._places = {at: (position, each) for position, (at, each) in enumerate(buffers.items())}
 
-    def __call__(self, port: Port, position: int, box: Box, slot: Slot | None, size_bytes: int, run_bytes: int) -> None:
+    def __call__(
+        self, port: Port, position: int, write: bool, box: Box, slot: Slot | None, size_bytes: int, run_bytes: int
+    ) -> None:
         geometry, op = self._geometry, self._geometry.program.ops[position]
-        (arg, operand), write = self._places[op.param], op.kind == "store"
+        arg, operand = self._places[op.param]
         mapping, offset = operand.mapping, geometry.offset_bytes(position, box)
         if mapping.hbm is not None:
             port.transfer(write, slot, mapping.hbm, arg, offset, size_bytes, run_bytes)
