@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from kprof.engine.compiler.fusion import INLINE, Element, Group, flatten
+from kprof.engine.compiler.fusion import CONTRACTIONS, INLINE, Element, Group, flatten, through
 from kprof.engine.compiler.naming import kernel_name
 from kprof.engine.core import ops, symbolic
 from kprof.engine.core.dtypes import BOOL, I64
@@ -52,7 +52,7 @@ class _Emitter:
         self._add(Op("store", root.dtype, (self._values[root],), reduction, out, index, shift))
         self._add(Op("return", BOOL))
 
-        axes = tuple(Axis(self._axis_name(at), self._size(extent)) for at, extent in enumerate(group.extents))
+        axes = tuple(map(self._axis, range(len(group.extents))))
         if root.kind in ACROSS:
             axes = (*axes[:-1], axes[-1]._replace(kind="lane"))
         params = [
@@ -62,10 +62,12 @@ class _Emitter:
         params += [Param(atom.name, "size", I64) for atom in self._sizes.values()]
         program = Program(tuple(params), axes, tuple(self._ops), (), kernel_name(nodes), tuple(self._lines))
         args: tuple[Node | Sym, ...] = (*self._buffers, *map(symbolic.of_atom, self._sizes))
-        anchor = next((node for node in reversed(nodes) if node.kind in ("matmul", "reduce")), root)
+        anchor = next((node for node in reversed(nodes) if node.kind in ("reduce", *CONTRACTIONS)), root)
         return Fused(program, args, anchor.site)
 
     def _compute(self, node: Node) -> int:
+        if node.kind == "pad":
+            return self._padded(node, self._group.element)
         reads = list(self._group.reads(node))
         if node.kind in INLINE:
             return self._read(node.whole, self._group.element, inline=True)
@@ -85,13 +87,19 @@ class _Emitter:
             return self._add(Op(node.kind, node.dtype, args, name=node.data, index=self._group.element[-1]))
         if node.kind == "map":
             return self._add(Op("map", node.dtype, args, name=node.data))
-        kind = "contract" if node.kind == "matmul" else "reduce"
+        if node.kind == "scores":
+            return self._add(Op("contract", node.dtype, args, axes=(self._group.depths[node],)))
+        kind = "contract" if node.kind == "matmul" else node.kind
         return self._add(Op(kind, node.dtype, args, name=node.data or "", axes=self._group.inner))
 
-    def _read(self, source: Operand, element: Element, inline: bool = False) -> int:
+    def _read(self, source: Operand, element: Element, inline: bool = False, guard: int | None = None) -> int:
         node = source.node
         if node in self._values:
             return self._values[node]
+        if node.kind == "pad" and node not in self._in_memory:
+            inner = through(source, element, self._group.extents)
+            assert inner is not None
+            return self._padded(node, inner)
         inline = inline or (node.kind in INLINE and node not in self._in_memory)
         if inline and node.kind == "const":
             return self._add(Op("const", node.dtype, data=node.data))
@@ -99,7 +107,22 @@ class _Emitter:
         if inline:
             start, step = node.data
             return self._add(Op("index", I64, index=self._index(Index(start).plus(flat, step))))
-        return self._add(Op("load", node.dtype, param=self._param(node), index=self._index(flat)))
+        return self._add(Op("load", node.dtype, param=self._param(node), index=self._index(flat), guard=guard))
+
+    def _padded(self, node: Node, element: Element) -> int:
+        (source,), (starts, border), inside = node.sources, node.data, None
+        element = tuple(index.plus(Index(-start)) for index, start in zip(element, starts, strict=True))
+        for index, length, padded in zip(element, source.shape, node.shape, strict=True):
+            if length != padded:
+                limit = self._add(Op("index", I64, index=self._index(Index(length))))
+                bound = self._add(Op("within", BOOL, (limit,), index=self._index(index)))
+                inside = bound if inside in (None, bound) else self._add(Op("map", BOOL, (inside, bound), name="and"))
+        assert inside is not None
+        value = self._read(source, element, guard=inside)
+        if not any(border) and source.node.kind not in INLINE:
+            return value
+        outside = self._add(Op("const", node.dtype, data=border))
+        return self._add(Op("map", node.dtype, (inside, value, outside), name="where"))
 
     def _read_within(self, node: Node, source: Operand, element: Element) -> int:
         """Past the end of a short last shard, a reduction reads what leaves its result as it is."""
@@ -147,6 +170,9 @@ class _Emitter:
 
         return symbolic.substitute(size, parameter)
 
-    def _axis_name(self, axis: int) -> str:
-        inner = self._group.inner
-        return f"k{inner.index(axis)}" if axis in inner else f"i{axis}"
+    def _axis(self, axis: int) -> Axis:
+        inner, extent = self._group.inner, self._size(self._group.extents[axis])
+        if axis in self._group.depths.values():
+            return Axis(f"d{axis}", extent, kind="lane")
+        first = len(inner) if inner == tuple(range(len(inner))) else 0  # of the free axes
+        return Axis(f"k{inner.index(axis)}" if axis in inner else f"i{axis - first}", extent)

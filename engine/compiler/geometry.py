@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from kprof.engine.compiler.lowering import is_immediate
 from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import accumulator
-from kprof.engine.ir.program import ACROSS, Program
+from kprof.engine.ir.program import ACROSS, PRODUCTS, SOFTMAXES, Program
+from kprof.engine.ir.softmax import Horizon
 from kprof.engine.sim.costs import contiguous_run
 
 Tile = Sequence[int]  # a length for each axis of the program
@@ -23,6 +24,13 @@ class Geometry:
         self.strides = [
             [(axis, symbolic.value(stride, sizes)) for axis, stride in op.index.terms] for op in program.ops
         ]
+        self.horizon = Horizon(program, sizes)
+        #: The loads of sliding windows. Each element is moved once, and the engines find the windows in the slot.
+        self._sliding = {
+            at
+            for at, op in enumerate(program.ops)
+            if op.kind == "load" and op.shift is None and len(self._merged(at, self.extents)) < len(self.strides[at])
+        }
         self._trips: dict[int, float] = {}  # by the loop's axis
         for loop in sorted(program.ends):
             self._trips[program.ops[loop].counter] = self._mean_trips(loop)
@@ -40,13 +48,31 @@ class Geometry:
     def elements(self, position: int, tile: Tile) -> int:
         return math.prod([tile[axis] for axis in self.program.spans[position]])
 
+    def moved(self, position: int, tile: Tile) -> int:
+        """The elements of an op's value that are not repeats of others."""
+        if position in self._sliding:
+            return math.prod([length for length, _ in self._merged(position, tile)])
+        return self.elements(position, tile)
+
+    def _merged(self, position: int, tile: Tile) -> list[tuple[int, int]]:
+        """The length and stride of each dimension of an access, with those that overlap as one."""
+        dims: list[tuple[int, int]] = []
+        for stride, length in sorted([(abs(stride), tile[axis]) for axis, stride in self.strides[position]]):
+            count, step = dims[-1] if dims else (0, 0)
+            if length > 1 and stride < count * step and stride % step == 0:
+                dims[-1] = count + (length - 1) * (stride // step), step
+            else:
+                dims.insert(len(dims) if length > 1 else 0, (length, stride))
+        return dims
+
     def slot_bytes(self, position: int, tile: Tile) -> int:
         """The scratchpad space of an op's result."""
         op = self.program.ops[position]
         if (op.kind == "store" and not op.name) or self.immediate[position]:
             return 0
         wide = op.axes or op.kind in ("variable", "read")  # which may be handed the slot of a reduction
-        return self.elements(position, tile) * (accumulator(op.dtype) if wide else op.dtype).itemsize
+        rows = self.rows(position, tile) if op.kind in SOFTMAXES else 0  # each has a maximum, a sum and a factor
+        return (self.moved(position, tile) + 3 * rows) * (accumulator(op.dtype) if wide else op.dtype).itemsize
 
     def work(self, position: int, tile: Tile) -> tuple[int, int]:
         """The elements that a math op processes, and the size of the widest."""
@@ -58,8 +84,26 @@ class Geometry:
             times = passes if op.kind == "scan" else passes * (passes + 1) // 2
         return self.elements(position, tile) * times, widest
 
-    def gemm_shape(self, position: int, tile: Tile) -> tuple[int, int, int, int]:
-        """Batch, m, k and n of a contraction."""
+    def rows(self, position: int, tile: Tile) -> int:
+        """How many softmaxes a `blend` or a `logsumexp` takes."""
+        op = self.program.ops[position]
+        return math.prod([tile[axis] for axis in self.program.spans[op.args[0]] if axis not in op.axes])
+
+    def softmax_steps(self, position: int, tile: Tile, later: bool) -> list[tuple[str, int]]:
+        """The vector commands of an online softmax on one chunk, with their elements.
+
+        A `later` chunk may raise a row's maximum, and so rescales what the chunks before have added up to.
+        """
+        op, rows = self.program.ops[position], self.rows(position, tile)
+        scores = rows * math.prod([tile[axis] for axis in op.axes])
+        steps = [("max", scores), *[("maximum", rows)] * later, ("sub", scores), ("exp", scores), ("sum", scores)]
+        if later:
+            steps += [(name, rows) for name in ("sub", "exp", "mul", "add")]
+            steps += [("mul", self.elements(position, tile))] * (op.kind == "blend")
+        return steps
+
+    def gemm_shape(self, position: int, tile: Tile) -> tuple[int, int, int, int, int]:
+        """Batch, m, k and n of a product, and the size of what it multiplies."""
         op, spans = self.program.ops[position], self.program.spans
         batch = m = n = 1
         for axis in spans[position]:
@@ -69,11 +113,13 @@ class Geometry:
                 n *= tile[axis]
             else:
                 batch *= tile[axis]
-        return batch, m, math.prod([tile[axis] for axis in op.axes]), n
+        return batch, m, math.prod([tile[axis] for axis in op.axes]), n, self.program.ops[op.args[1]].dtype.itemsize
 
     def run_bytes(self, position: int, tile: Tile) -> int:
         """The contiguous runs of a load or a store. Along the axes of a computed index it is scattered."""
         op = self.program.ops[position]
+        if position in self._sliding:
+            return contiguous_run(self._merged(position, tile)) * op.dtype.itemsize
         scattered = () if op.shift is None else self.program.spans[op.shift]
         dims = [(tile[axis], stride) for axis, stride in self.strides[position] if axis not in scattered]
         return max(1, contiguous_run(dims)) * op.dtype.itemsize
@@ -84,7 +130,7 @@ class Geometry:
         if op.shift is not None:
             return -1
         first = self.offsets[position] + sum([box[axis].start * stride for axis, stride in self.strides[position]])
-        return first * op.dtype.itemsize
+        return (max(0, first) if self.program.is_bound(op.guard) else first) * op.dtype.itemsize
 
     def fills(self, param: int, size_bytes: int) -> bool:
         """Whether one store is sure to write all of a buffer."""
@@ -97,7 +143,7 @@ class Geometry:
         )
 
     def flops(self) -> int:
-        """Useful work: that of the contraction if there is one, and else one for each element of each op."""
+        """Useful work: its products, less what a causal mask hides, or else one for each element of each op."""
         ops = list(enumerate(self.program.ops))
         counted = [at for at, op in ops if op.kind in ("map", "reduce", *ACROSS) and not self.immediate[at]]
         counted += [at for at, op in ops if op.kind == "store" and op.name]
@@ -105,7 +151,9 @@ class Geometry:
         def total(positions: list[int]) -> int:
             return sum(round(self.work(at, self.extents)[0] * self.repeats[at]) for at in positions)
 
-        return 2 * total([at for at, op in ops if op.kind == "contract"]) or total(counted)
+        products = 2 * total([at for at, op in ops if op.kind in PRODUCTS])
+        share = self.horizon.share(self.extents)
+        return (products if share == 1 else round(products * share)) or total(counted)
 
     def size_bytes(self, capacities: Mapping[int, int]) -> int:
         """The least traffic: what it loads and what it stores, each at most once. `capacities` are in bytes."""
@@ -114,6 +162,6 @@ class Geometry:
             if op.kind in ("load", "store"):
                 key = (op.kind, op.param)
                 moved[key] = (
-                    moved.get(key, 0) + round(self.elements(at, self.extents) * self.repeats[at]) * op.dtype.itemsize
+                    moved.get(key, 0) + round(self.moved(at, self.extents) * self.repeats[at]) * op.dtype.itemsize
                 )
         return sum(min(size, capacities[param]) for (_, param), size in moved.items())

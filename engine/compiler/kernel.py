@@ -283,8 +283,9 @@ class Compiler:
         prepare = _on_oracle
         if self.native:
             from kprof.engine.compiler.c.kernel import NativeKernel
+            from kprof.engine.compiler.c.slabs import SlabKernel
 
-            built = NativeKernel(program, stamp)
+            built = NativeKernel(program, stamp) if program.softmax is None else SlabKernel(program, stamp)
             source, prepare = built.source, lambda program, args: _writing(built.prepare(args, program))
         id = self._recorder.next_id(schema.Compiled)
         self._recorder.put(

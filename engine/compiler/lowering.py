@@ -27,9 +27,9 @@ class Phase(NamedTuple):
 def is_immediate(program: Program, position: int) -> bool:
     """Whether the PE's CPU can compute a value itself, with no command and no tile."""
     op = program.ops[position]
-    return op.kind == "end" or not (
-        program.spans[position] or program.from_memory[position] or op.axes or op.kind == "store"
-    )
+    if op.kind == "end" or program.is_bound(position):
+        return True
+    return not (program.spans[position] or program.from_memory[position] or op.axes or op.kind == "store")
 
 
 def is_renaming(op: Op) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kprof.engine.graph.node import Node
+from kprof.engine.ir.program import SOFTMAXES
 
 _SILENT = ("cast", "copy", "assign", "fill", "arange", "")  # named only when nothing else happens
 _MOST_WORDS = 4
@@ -22,6 +23,8 @@ _IDIOMS: list[tuple[str, list[set[str]], set[str]]] = [
 
 def kernel_name(nodes: Sequence[Node]) -> str:
     """`nodes` are in order, with the one that is written last."""
+    if whole := next((node.label for node in nodes if node.kind in SOFTMAXES), ""):
+        return whole  # whatever makes its mask or lays out its result
     labels = [node.label for node in nodes]
     words = [label for label in labels if label not in _SILENT]
     root = nodes[-1]

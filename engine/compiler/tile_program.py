@@ -11,7 +11,8 @@ from kprof.engine.compiler.lowering import Step, is_renaming
 from kprof.engine.compiler.tiling import Tiling
 from kprof.engine.core.ops import ELEMENTWISE, REDUCTIONS
 from kprof.engine.ir.evaluator import Box, Evaluator, Values
-from kprof.engine.ir.program import Program
+from kprof.engine.ir.program import SOFTMAXES, Program
+from kprof.engine.ir.softmax import merged
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Slot
 
@@ -34,7 +35,7 @@ class TileProgram:
         self._conditions = {
             at: [each for each in program.conditions(op.guard) if not program.from_memory[each]]
             for at, op in enumerate(program.ops)
-            if op.guard is not None and op.kind != "assign"
+            if op.guard is not None and op.kind != "assign" and not program.is_bound(op.guard)
         }
         self._kept = set().union(*self._conditions.values())
         counted = [loop for loop in program.ends if not program.from_memory[loop]]
@@ -56,10 +57,13 @@ class TileProgram:
     def _tile(self, port: Port, box: list[range]) -> None:
         slots: dict[int, Slot] = {}
         values: Values = {}
+        box = self._geometry.horizon.trimmed(box)
         for phase in self._tiling.phases:
             sink = phase.steps[-1].op if phase.chunked else None
             for chunk in self._chunks(box) if phase.chunked else (box,):
                 self._run(port, phase.steps, sink, chunk, slots, values)
+            if sink is not None and sink == self._program.softmax:
+                self._normalize(port, sink, [len(part) for part in box], slots[sink])
             if sink is not None and sink in values:
                 values[sink] = values[sink].astype(self._program.ops[sink].dtype.dtype)
             self._drop(phase.drops, slots, values)
@@ -98,6 +102,8 @@ class TileProgram:
             else:
                 if port is not None and not self._geometry.immediate[position]:
                     self._issue(port, position, box, tile, slots, values)
+                    if sink is None and position == self._program.softmax:
+                        self._normalize(port, position, tile, slots[position])
                 if position in self._computed:
                     self._compute(position, position == sink, box, values)
             self._drop(drops, slots, values)
@@ -138,14 +144,22 @@ class TileProgram:
                 slots.pop(target, None)
             return
         total = slots.get(position) if op.axes else None  # what the chunks before have added up to
-        if op.kind == "contract" and total is not None:
+        if op.kind in ("contract", *SOFTMAXES) and total is not None:
             result, operands = total, [*operands, total]
         else:
             result = self._reserve(port, position, tile)
         if op.kind == "load":
             self._transfer(port, position, False, box, tile, result, operands, values)
         elif op.kind == "contract":
-            port.gemm(operands, result, *geometry.gemm_shape(position, tile), op.dtype.itemsize)
+            port.gemm(operands, result, *geometry.gemm_shape(position, tile))
+        elif op.kind in SOFTMAXES:
+            scores = slots.get(op.args[0], result)  # which become the weights, in place
+            for name, elements in geometry.softmax_steps(position, tile, total is not None):
+                port.math(name, (scores, result), scores, elements, op.dtype.itemsize)
+            if op.kind == "blend":
+                port.gemm(operands, result, *geometry.gemm_shape(position, tile))
+            else:
+                port.use(scores)
         else:
             name = op.name or _COMMANDS.get(op.kind, op.kind)
             port.math(name, operands, result, *geometry.work(position, tile), op.axes[0] if op.axes else -1)
@@ -158,6 +172,12 @@ class TileProgram:
     def _reserve(self, port: Port, position: int, tile: Sequence[int]) -> Slot:
         shape = tuple(tile[axis] for axis in self._program.spans[position])
         return port.reserve(self._geometry.slot_bytes(position, tile), shape, self._program.ops[position].dtype)
+
+    def _normalize(self, port: Port, position: int, tile: Sequence[int], result: Slot) -> None:
+        """What ends an online softmax, once it has seen all the keys."""
+        op = self._program.ops[position]
+        for name in ("div",) if op.kind == "blend" else ("log", "add"):
+            port.math(name, (result,), result, self._geometry.elements(position, tile), op.dtype.itemsize)
 
     def _transfer(
         self,
@@ -173,7 +193,7 @@ class TileProgram:
         geometry, op = self._geometry, self._program.ops[position]
         for operand in operands:
             port.use(operand)
-        elements = geometry.elements(position, tile)
+        elements = geometry.moved(position, tile)
         if conditions := self._conditions.get(position):
             active = functools.reduce(np.logical_and, [values[each] for each in conditions])
             elements = elements * int(np.count_nonzero(active)) // max(1, active.size)
@@ -184,7 +204,14 @@ class TileProgram:
 
     def _compute(self, position: int, adds_up: bool, box: Box, values: Values) -> None:
         op, evaluator = self._program.ops[position], self._evaluator
-        if op.axes and adds_up:
+        if op.kind in SOFTMAXES and adds_up:
+            part, log = evaluator.softmax(position, values, box)
+            if position in values:  # the logsumexp so far is under the key `~position`
+                so_far = np.logaddexp(values[~position], log)
+                part = merged(values[position], values[~position], part, log) if op.kind == "blend" else so_far
+                log = so_far
+            values[position], values[~position] = part, log
+        elif op.axes and adds_up:
             part = evaluator.partial(position, values, box)
             combine = ELEMENTWISE[REDUCTIONS[op.name or "sum"]].compute
             values[position] = np.asarray(combine(values[position], part)) if position in values else part

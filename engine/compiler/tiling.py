@@ -10,6 +10,7 @@ from kprof.engine.compiler.geometry import Geometry, Tile
 from kprof.engine.compiler.lowering import Phase, is_renaming, lower, why_whole
 from kprof.engine.core.errors import OutOfMemory
 from kprof.engine.core.ops import ELEMENTWISE
+from kprof.engine.ir.program import SOFTMAXES
 from kprof.engine.ir.verifier import diagnostic
 from kprof.engine.sim.costs import Costs, transfer_ps
 from kprof.engine.sim.device import Device
@@ -87,6 +88,9 @@ class Search:
         bound = program.bindings
         self._fixed = {axis: 1 if on.startswith("grid") else self._extents[axis] for axis, on in bound.items()}
         self._fixed |= {axis: min(length, self._extents[axis]) for axis, length in program.cuts.items()}
+        if program.softmax is not None:  # to cut the depth of the values would be to compute the scores again
+            scores = program.spans[program.ops[program.softmax].args[0]]
+            self._fixed |= {axis: self._extents[axis] for axis in program.free if axis not in scores}
         if whole := why_whole(program) if self._inner else "nothing is reduced":
             for axis in self._inner:
                 if self._fixed.setdefault(axis, self._extents[axis]) < self._extents[axis]:
@@ -205,11 +209,15 @@ class Search:
             op, repeats = geometry.program.ops[position], geometry.repeats[position]
             compute_ps += costs.dispatch_ps * repeats
             if op.kind in ("load", "store"):
-                size_bytes = geometry.elements(position, tile) * op.dtype.itemsize
+                size_bytes = geometry.moved(position, tile) * op.dtype.itemsize
                 trips = 2 if op.name else 1  # a store that combines reads first
                 wire += costs.wire_bytes(size_bytes, geometry.run_bytes(position, tile)) * repeats * trips
+            elif op.kind in SOFTMAXES:
+                for name, elements in geometry.softmax_steps(position, tile, phase.chunked):
+                    compute_ps += costs.dispatch_ps + costs.math_ps(elements, op.dtype.itemsize, name == "exp")
+                compute_ps += costs.gemm_ps(*geometry.gemm_shape(position, tile)) if op.kind == "blend" else 0
             elif op.kind == "contract":
-                compute_ps += costs.gemm_ps(*geometry.gemm_shape(position, tile), op.dtype.itemsize) * repeats
+                compute_ps += costs.gemm_ps(*geometry.gemm_shape(position, tile)) * repeats
             elif not geometry.immediate[position] and not is_renaming(op):
                 maps[geometry.work(position, tile), op.kind == "map" and ELEMENTWISE[op.name].special] += repeats
         compute_ps += sum(costs.math_ps(*work, special) * count for (work, special), count in maps.items())

@@ -29,7 +29,8 @@ class Transfers:
         size = op.dtype.itemsize
         dims = (*((len(box[axis]), stride * size) for axis, stride in geometry.strides[position]), (size, 1))
         everywhere = write and not self._own_copy
-        access = Access(mapping, operand.address + offset, () if op.shift is not None else dims, size_bytes, everywhere)
+        scattered = op.shift is not None or geometry.program.is_bound(op.guard)
+        access = Access(mapping, operand.address + offset, () if scattered else dims, size_bytes, everywhere)
         port.transfer_spread(write, slot, access, arg, offset, run_bytes)
 
 

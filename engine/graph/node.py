@@ -60,9 +60,13 @@ class Node:
     | matmul | both operands, with the summed axis last      |                                          |
     | gather | what it reads, then indexes, in its shape     | the length and stride of each index      |
     | write  | the value, then indexes, in the view's shape  | the view of `base`, those, and a reduction |
+    | pad    | its operand                                   | where that starts, and the border's bytes |
+    | scores | as a matmul's, which its reader's kernel does |                                          |
+    | blend  | scores and values, with the keys last         |                                          |
     | done   |                                               |                                          |
     | freed  |                                               |                                          |
 
+    A `logsumexp` is a blend with no values.
     A write is the next version of `base`, and is made in its memory, after the nodes in `after`. With a reduction it
     combines its value with what is there.
     """

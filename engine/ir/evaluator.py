@@ -15,7 +15,8 @@ from kprof.engine.core import ops, symbolic
 from kprof.engine.core.dtypes import Array, DType, accumulator
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import describe
-from kprof.engine.ir.program import Blame, Index, Op, Program
+from kprof.engine.ir import softmax
+from kprof.engine.ir.program import SOFTMAXES, Blame, Index, Op, Program
 from kprof.engine.ir.rows import Rows, rows_at
 from kprof.trace import text
 
@@ -57,6 +58,8 @@ class Evaluator:
         args = [_stretch(values[arg], op.axes, box) for arg in op.args]
         if op.kind == "contract":
             return _contract(args[0], args[1], op, out)
+        if op.kind in SOFTMAXES:
+            return self.softmax(position, values, box)[0]
         if not args[0].size:
             shape = [1 if axis in op.axes else n for axis, n in enumerate(args[0].shape)]
             return np.full(shape, identity(op.name, op.dtype), accumulator(op.dtype).dtype)
@@ -66,6 +69,13 @@ class Evaluator:
         if not ok.all():
             raise self._fault(position, Blame.of(self._program.ops[position].data).message)
 
+    def softmax(self, position: int, values: Values, box: Box) -> tuple[Array, Array]:
+        """A `blend` or a `logsumexp` over the box, and the logsumexp by which it counts among other boxes."""
+        op = self._program.ops[position]
+        scores, *blended = (_stretch(values[arg], op.axes, box) for arg in op.args)
+        powers, total, log = softmax.weights(scores, op.axes)
+        return _contract(powers, blended[0], op, None) / total if blended else log, log
+
     def _evaluate(self, position: int, values: Values, box: Box, out: Array | None) -> Array:
         op = self._program.ops[position]
         args = [values[arg] for arg in op.args]
@@ -73,7 +83,10 @@ class Evaluator:
             case "map":
                 return np.asarray(ops.ELEMENTWISE[op.name].compute(*args, out=out))
             case "load":
-                return self._load(position, values, box)
+                return self._load(position, values, box, out)
+            case "within":
+                positions = self._positions(op.index, box)
+                return np.asarray((positions >= 0) & (positions < args[0]))
             case "const":
                 return np.frombuffer(op.data, op.dtype.dtype).reshape(self._unit)
             case "scalar":
@@ -114,10 +127,12 @@ class Evaluator:
             else:
                 buffer[positions[active]] = value[active]
 
-    def _load(self, position: int, values: Values, box: Box) -> Array:
+    def _load(self, position: int, values: Values, box: Box, out: Array | None) -> Array:
         op = self._program.ops[position]
         if _is_dense(op, values):
             return self._window(position, values, box)
+        if self._program.is_bound(op.guard):
+            return self._bordered(position, values, box, out)
         if rows := self._rows(position, values, box):
             return rows.load()
         buffer = self._args[op.param]
@@ -129,8 +144,18 @@ class Evaluator:
         loaded[active] = buffer[positions[active]]
         return loaded
 
-    def _window(self, position: int, values: Values, box: Box) -> Array:
-        """The elements of an affine access, as a strided view."""
+    def _bordered(self, position: int, values: Values, box: Box, out: Array | None) -> Array:
+        """A load within bounds is nearly a window: it is copied as one, and the little that lies outside is cleared."""
+        window = self._window(position, values, box, overhangs=True)
+        loaded = window.copy() if out is None else _placed(window, out)
+        (inside,) = (values[guard] for guard in self._program.ops[position].operands)
+        axes = [axis for axis, n in enumerate(inside.shape) if n != 1]
+        outside = dict(zip(axes, np.nonzero(~inside.squeeze()), strict=True)) if axes else {}
+        loaded[tuple(outside.get(axis, slice(None)) for axis in range(inside.ndim))] = 0
+        return loaded
+
+    def _window(self, position: int, values: Values, box: Box, overhangs: bool = False) -> Array:
+        """The elements of an affine access, as a strided view. One that `overhangs` has anything beyond the ends."""
         op = self._program.ops[position]
         buffer, size = self._args[op.param], op.dtype.itemsize
         shape, strides = list(self._unit), [0] * len(box)
@@ -143,7 +168,11 @@ class Evaluator:
             step = symbolic.value(stride, self._sizes)
             ends = (box[axis][0] * step, box[axis][-1] * step)
             first, low, high, strides[axis] = first + ends[0], low + min(ends), high + max(ends), step * size
-        if low < 0 or high >= len(buffer):
+        if overhangs and (low < 0 or high >= len(buffer)):
+            held, buffer = buffer[max(0, low) : max(0, high + 1)], np.empty(high + 1 - low, buffer.dtype)
+            buffer[max(0, -low) :][: len(held)] = held
+            first -= low
+        elif low < 0 or high >= len(buffer):
             if op.guard is not None:
                 self._lanes(position, values, box)  # it names the first lane that the guard should have stopped
             raise self._outside(position, low if low < 0 else high)
@@ -254,7 +283,12 @@ def _contract(a: Array, b: Array, op: Op, out: Array | None) -> Array:
 
     left, right = matrices(a, rows, depth, columns), matrices(b, depth, columns, rows)
     order = batch + rows + columns + depth
-    if out is not None and op.dtype is accumulator(op.dtype) and out.transpose(order).flags.c_contiguous:
+    if (
+        out is not None
+        and op.dtype is accumulator(op.dtype)
+        and out.dtype == a.dtype
+        and out.transpose(order).flags.c_contiguous
+    ):
         np.matmul(left, right, out=out.reshape(len(left), left.shape[1], right.shape[2]))
         return out
     shape = [1 if axis in depth else (b if axis in columns else a).shape[axis] for axis in order]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kprof.engine.core.dtypes import Array
+from kprof.engine.ir import slabs
 from kprof.engine.ir.evaluator import Evaluator, Values, sizes_of
 from kprof.engine.ir.program import EFFECTS, Program
 from kprof.engine.ir.scratch import ALIGNMENT, Pool
@@ -36,6 +37,8 @@ class Machine:
 
     def begin(self, args: Sequence[Any]) -> Callable[[], None]:
         program = self._program
+        if program.softmax is not None:
+            return slabs.begin(program, args)
         extents = program.extents(sizes_of(program, args))
         if not all(extents[axis] for axis in program.free):
             return lambda: None

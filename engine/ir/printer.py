@@ -43,7 +43,9 @@ def format_op(program: Program, position: int) -> str:
             value = f"{op.name or op.kind}({args}, {op.index.offset})"
         case "scan" | "sort":
             value = f"{op.kind}({args}){op.name and f' by {op.name}'} along {program.axes[op.counter].name}"
-        case "reduce" | "contract":
+        case "within":
+            value = f"0 <= {_index(program, op.index)} < {args}"
+        case "reduce" | "contract" | "blend" | "logsumexp":
             value = f"{op.name or op.kind}({args}) over {', '.join(program.axes[a].name for a in op.axes)}"
         case _:
             value = f"{op.name or op.kind}({args})"

@@ -27,6 +27,8 @@ DIMENSIONS = ("grid.x", "grid.y", "grid.z", "thread.x", "thread.y", "thread.z")
 EFFECTS = frozenset(("store", "assign", "end", "return"))  # the kinds of op that give no value
 GUARDED = frozenset(("load", "store", "assign"))  # those that may have a guard
 ACROSS = frozenset(("scan", "sort"))  # those that need all the lanes of a vector at once
+SOFTMAXES = ("blend", "logsumexp")
+PRODUCTS = ("contract", "blend")  # the kinds that use the GEMM engine
 _MOST_AXES = 60  # each is a dimension of the oracle's arrays, and NumPy has 64
 
 
@@ -42,7 +44,7 @@ class Param(NamedTuple):
 class Axis(NamedTuple):
     """It runs from 0 to `extent / per`, rounded up.
 
-    A `lane` axis numbers the elements of short vectors: its extent is a small integer, and it is never cut.
+    A `lane` axis numbers the elements of short vectors, such as a query: its extent is an integer, and it is never cut.
     A `loop` axis is the counter of one loop, for indexes inside that loop. It is at one position at a time, so
     its extent is 1 and it is in no op's span.
     """
@@ -100,6 +102,8 @@ class Op(NamedTuple):
     | sort     | the integers `args[0]` in rising order along the lane axis in `index`          |
     | reduce   | the reduction `name` of `args[0]` over `axes`                                  |
     | contract | the sum of `args[0] × args[1]` over `axes`                                     |
+    | blend    | the sum of `softmax(args[0]) × args[1]` over `axes`; 0 if all scores are -inf   |
+    | within   | whether `0 <= index < args[0]`: a bound that a load's DMA checks by itself     |
     | variable | a place in the thread that starts as `args[0]`, for `read` and `assign` only   |
     | read     | what the variable `args[0]` holds now; a later `assign` does not change it     |
     | assign   | the variable `args[0]` takes `args[1]` where `guard` holds                     |
@@ -107,7 +111,9 @@ class Op(NamedTuple):
     | end      | closes the loop `args[0]`; values made inside it cannot be used after it       |
     | return   | the last op                                                                    |
 
-    `axes` are `Program.reduced`, or one lane axis. A variable spans all that is ever assigned to it.
+    `axes` are `Program.reduced`, or one lane axis. A variable spans all that is ever assigned to it. A `logsumexp`
+    is that of `args[0]` over `axes`. It and `blend` are a generated program's only op over the reduced axes. They and
+    a contraction may give f32 from 16-bit floats.
 
     A `name` changes three kinds. A cast named `bitcast` keeps the bits, and a wrap named `bound` refuses negative
     positions. A store named for a reduction combines its value with the element, once for each position of its span
@@ -224,6 +230,11 @@ class Program:
         return next((op.axes for op in self.ops if op.axes and op.axes[0] not in lanes), ())
 
     @cached_property
+    def softmax(self) -> int | None:
+        """The position of its `blend` or `logsumexp`."""
+        return next((at for at, op in enumerate(self.ops) if op.kind in SOFTMAXES), None)
+
+    @cached_property
     def free(self) -> tuple[int, ...]:
         """The axes whose positions are threads."""
         return tuple(axis for axis in self.axes_of("plain") if axis not in self.reduced)
@@ -265,6 +276,11 @@ class Program:
     def grid(self) -> tuple[int, int, int] | None:
         """The grid that a caller asked for, in place of one program for each tile."""
         return next((entry.shape for entry in self.schedule if isinstance(entry, Grid)), None)
+
+    def is_bound(self, position: int | None) -> bool:
+        """Whether an op is a `within`, or joins one to others."""
+        op = None if position is None else self.ops[position]
+        return op is not None and (self.ops[op.args[1]] if op.name == "and" else op).kind == "within"
 
     def axes_of(self, kind: str) -> tuple[int, ...]:
         return tuple(at for at, axis in enumerate(self.axes) if axis.kind == kind)

@@ -4,17 +4,30 @@ from collections import Counter
 from collections.abc import Iterator
 
 from kprof.engine.core import ops, symbolic
-from kprof.engine.core.dtypes import BOOL, I64
+from kprof.engine.core.dtypes import BOOL, I64, accumulator
 from kprof.engine.core.errors import ProgramError
 from kprof.engine.core.site import describe
 from kprof.engine.core.symbolic import Size
-from kprof.engine.ir.program import ACROSS, DIMENSIONS, EFFECTS, GUARDED, Bind, Cut, Grid, Op, Program
+from kprof.engine.ir.program import (
+    ACROSS,
+    DIMENSIONS,
+    EFFECTS,
+    GUARDED,
+    PRODUCTS,
+    SOFTMAXES,
+    Bind,
+    Cut,
+    Grid,
+    Op,
+    Program,
+)
 from kprof.engine.ir.races import races
 from kprof.trace import text
 
 _ARITY = {"const": 0, "scalar": 0, "index": 0, "load": 0, "return": 0, "contract": 2, "assign": 2, "check": 2}
 _ARITY |= dict.fromkeys(("store", "cast", "wrap", "reduce", "variable", "read", "loop", "end", *ACROSS), 1)
-_KEEP_TYPE = ("store", "reduce", "contract", "variable", "read", "assign", *ACROSS)
+_ARITY |= {"within": 1, "logsumexp": 1, "blend": 2}
+_KEEP_TYPE = ("store", "reduce", "logsumexp", "variable", "read", "assign", *ACROSS)
 _NAMES = {"cast": ("", "bitcast"), "wrap": ("", "bound"), "store": ("", *ops.REDUCTIONS)}
 _NAMES |= dict.fromkeys(("reduce", "scan"), tuple(ops.REDUCTIONS))
 
@@ -177,7 +190,7 @@ def _axis_problems(program: Program, position: int, op: Op) -> Iterator[str]:
         if program.axes[axis].kind == "loop" and axis not in counters:
             yield f"uses the counter {program.axes[axis].name} after the end of its loop"
     kinds = [program.axes[axis].kind for axis in op.axes]
-    if bool(kinds) != (op.kind in ("reduce", "contract")):
+    if bool(kinds) != (op.kind in ("reduce", "contract", *SOFTMAXES)):
         yield "has axes to run over" if kinds else "has no axis to run over"
     if kinds != ["lane"] and any(kind != "plain" for kind in kinds):
         yield "must run over plain axes, or over one vector's lanes"
@@ -222,8 +235,15 @@ def _type_problems(program: Program, op: Op) -> Iterator[str]:
             yield f"cannot make {op.dtype} from {listed}; cast the operands first"
     elif op.kind == "loop" and (types[0] is not I64 or op.dtype is not BOOL):
         yield f"needs a count of type i64, not {listed}"
-    elif op.kind in _KEEP_TYPE and any(dtype is not op.dtype for dtype in types):
+    elif (op.kind in _KEEP_TYPE and any(dtype is not op.dtype for dtype in types)) or (
+        op.kind in PRODUCTS
+        and not (
+            op.dtype in (types[1], accumulator(types[1])) and types[0] is (op.dtype if op.kind == "blend" else types[1])
+        )
+    ):
         yield f"needs {op.dtype}, and was given {listed}"
+    elif op.kind == "within" and (types[0] is not I64 or op.dtype is not BOOL):
+        yield f"makes bool from a length of type i64, not {op.dtype} from {listed}"
     elif op.kind == "wrap" and (types[0].kind not in "iu" or op.dtype is not I64):
         yield f"turns an integer into i64, not {listed} into {op.dtype}"
     elif op.kind == "check" and types != (op.dtype, BOOL):

@@ -2,24 +2,35 @@
 
 import math
 
-from kprof.engine.core.dtypes import BOOL
-from kprof.engine.graph.node import composite
+from kprof.engine.core.dtypes import BOOL, accumulator
+from kprof.engine.graph.node import Node, composite
+from kprof.engine.library.products import contract, product, typed
 from kprof.engine.tensor.tensor import Tensor
 
 
 def attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: bool = False, scale: float | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The result, and the logsumexp of each row of scores. A row that is wholly masked gives 0 for both."""
+    """The result, and the logsumexp of each row of scores. Each is one kernel, whose scores stay on the PEs.
+
+    Keys and values may have fewer heads. A bool mask keeps what is true, and any other is added. Under `causal`,
+    query `i` sees the keys up to `i`. A row that is wholly masked gives 0 for both.
+    """
+    _check(q, k, v)
+    shape, wide = (*q.shape[:3], v.shape[3]), accumulator(q.dtype)
+    if 0 in (*q.shape[:3], k.shape[2]):
+        return Tensor.zeros(shape, q.dtype), Tensor.zeros(q.shape[:3], wide)
     with composite("attention"):
-        scores = _masked(_grouped(q, k)._widened() @ k.expand_dims(2)._widened().mT, q, k, mask, causal, scale)
-        top = scores.max(-1, keepdims=True)
-        top = (top == -math.inf).where(0, top)
-        powers = (scores - top).exp()
-        total = powers.sum(-1, keepdims=True)
-        total = (total == 0).where(1, total)
-        out = ((powers / total) @ v.expand_dims(2)._widened()).astype(q.dtype)
-        return out.reshape(*q.shape[:3], v.shape[3]), (top + total.log()).reshape(q.shape[:3])
+        scores = _scores(q, k, mask, causal, scale, "scores").expand_dims(-2)
+        each = (*scores.shape[:4], v.shape[3], k.shape[2])
+        sources = tuple(x._operand.broadcast_to(each) for x in (scores, v.mT.expand_dims((2, 3))))
+        blend = Tensor._new(Node("blend", "", each[:-1], wide, sources).whole) if v.shape[3] else None
+        out = Tensor.empty(shape, q.dtype) if blend is None else typed(blend, q.dtype).reshape(shape)
+    with composite("attention_logsumexp"):
+        # Scores of its own: those that two kernels share would go through memory.
+        scores = _scores(q, k, mask, causal, scale, "scores")
+        logs = Tensor._new(Node("logsumexp", "", scores.shape[:-1], wide, (scores._operand,)).whole)
+        return out, (logs == -math.inf).where(0, logs).reshape(q.shape[:3])
 
 
 def attention_backward(
@@ -33,13 +44,31 @@ def attention_backward(
     causal: bool,
     scale: float | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of `q`, `k` and `v`. The weights and their gradients go through memory."""
     with composite("attention_backward"):
-        qs, gs, outs = (_grouped(x, k)._widened() for x in (q, grad, out))
-        ks, vs = (x.expand_dims(2)._widened() for x in (k, v))
-        weights = (_masked(qs @ ks.mT, q, k, mask, causal, scale) - _grouped(logsumexp, k).expand_dims(-1)).exp()
-        slopes = weights * (gs @ vs.mT - (gs * outs).sum(-1, keepdims=True)) * _scale(q, scale)
-        dq, dk, dv = (slopes @ ks).reshape(q.shape), (slopes.mT @ qs).sum(2), (weights.mT @ gs).sum(2)
-        return dq.astype(q.dtype), dk.astype(k.dtype), dv.astype(v.dtype)
+        grads, logs = _grouped(typed(grad, q.dtype), k), _grouped(logsumexp, k).expand_dims(-1)
+        weights = typed((_scores(q, k, mask, causal, scale, "matmul") - logs).exp(), q.dtype)
+        mean = (grads._widened() * _grouped(out, k)._widened()).sum(-1, keepdims=True)
+        slopes = typed((product(grads, v.mT.expand_dims(2)) - mean) * weights * _scale(q, scale), q.dtype)
+        dq = typed(product(slopes, k.expand_dims(2)), q.dtype).reshape(q.shape)
+        return dq, typed(_for_keys(slopes, _grouped(q, k)), k.dtype), typed(_for_keys(weights, grads), v.dtype)
+
+
+def _scores(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float | None, kind: str) -> Tensor:
+    """(batch, heads of keys, heads that share each, queries, keys)."""
+    scores = product(_grouped(q, k), k.mT.expand_dims(2), kind)
+    scores = scores if scale == 1 else scores * _scale(q, scale)
+    if mask is not None:
+        mask = _grouped(mask.broadcast_to((*q.shape[:3], k.shape[2])), k)
+        scores = mask.where(scores, -math.inf) if mask.dtype is BOOL else scores + typed(mask, scores.dtype)
+    if causal:
+        scores = (Tensor.arange(k.shape[2]) <= Tensor.arange(q.shape[2]).expand_dims(1)).where(scores, -math.inf)
+    return scores
+
+
+def _for_keys(weights: Tensor, rows: Tensor) -> Tensor:
+    """For each key, the weighted sum of the rows of all the queries that look at it."""
+    return contract(weights.transpose(0, 1, 4, 2, 3).expand_dims(3), rows.transpose(0, 1, 4, 2, 3).expand_dims(2), 2)
 
 
 def _grouped(x: Tensor, k: Tensor) -> Tensor:
@@ -51,11 +80,9 @@ def _scale(q: Tensor, scale: float | None) -> float:
     return 1 / math.sqrt(max(1, q.shape[3])) if scale is None else scale
 
 
-def _masked(products: Tensor, q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float | None) -> Tensor:
-    scores = products * _scale(q, scale)
-    if mask is not None:
-        mask = _grouped(mask.broadcast_to((*q.shape[:3], k.shape[2])), k)
-        scores = mask.where(scores, -math.inf) if mask.dtype is BOOL else scores + mask.astype(scores.dtype)
-    if causal:
-        scores = (Tensor.arange(k.shape[2]) <= Tensor.arange(q.shape[2]).expand_dims(1)).where(scores, -math.inf)
-    return scores
+def _check(q: Tensor, k: Tensor, v: Tensor) -> None:
+    if not (q.dtype.kind == "f" and q.dtype is k.dtype is v.dtype):
+        raise TypeError(f"attention: q, k and v must have one float type, not {q.dtype}, {k.dtype} and {v.dtype}")
+    fits = q.ndim == k.ndim == v.ndim == 4 and k.shape[:3] == v.shape[:3] and q.shape[::3] == k.shape[::3]
+    if not fits or (q.shape[1] % k.shape[1] if k.shape[1] else q.shape[1]):
+        raise ValueError(f"attention: the shapes {q.shape}, {k.shape} and {v.shape} of q, k and v do not go together")

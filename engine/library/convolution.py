@@ -5,9 +5,9 @@ import math
 from typing import NamedTuple
 
 from kprof.engine.core.dtypes import DType, promote
-from kprof.engine.graph.node import Node, composite
-from kprof.engine.graph.view import broadcast_shapes
+from kprof.engine.graph.node import composite
 from kprof.engine.library.padding import Pads, bordered
+from kprof.engine.library.products import contract, typed
 from kprof.engine.library.windowing import Sizes, reaches, windows
 from kprof.engine.tensor.tensor import Tensor
 
@@ -19,8 +19,8 @@ def conv(
     _check("conv", x, weight, weight.shape[1] * groups, groups)
     with composite("conv"):
         dtype = promote(x.dtype, weight.dtype)
-        seen = _grouped_windows(_typed(x, dtype), weight.shape[2:], strides, pads, dilations, groups)
-        filters = _typed(weight, dtype).reshape(groups, len(weight) // groups, *weight.shape[1:])
+        seen = _grouped_windows(typed(x, dtype), weight.shape[2:], strides, pads, dilations, groups)
+        filters = typed(weight, dtype).reshape(groups, len(weight) // groups, *weight.shape[1:])
         return _finished(_correlate(seen, filters), bias, dtype)
 
 
@@ -55,13 +55,13 @@ def conv_backward_weight(
     rank, dtype = x.ndim - 2, promote(grad.dtype, x.dtype)
     outputs, taps = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
     with composite("conv_backward_weight"):
-        seen = _grouped_windows(_typed(x, dtype), weight_shape[2:], strides, pads, dilations, groups)
+        seen = _grouped_windows(typed(x, dtype), weight_shape[2:], strides, pads, dilations, groups)
         # A transposed convolution's output padding may leave room for windows that it never had.
         seen = seen[(..., *map(slice, grad.shape[2:]), *[slice(None)] * rank)]
-        left = _typed(grad, dtype).reshape(len(grad), groups, grad.shape[1] // groups, *grad.shape[2:])
+        left = typed(grad, dtype).reshape(len(grad), groups, grad.shape[1] // groups, *grad.shape[2:])
         left = left.transpose(1, 2, 0, *outputs).expand_dims(tuple(range(2, 3 + rank)))
         right = seen.transpose(1, 2, *taps, 0, *outputs).expand_dims(1)
-        return _typed(_contract(left, right, 1 + rank), dtype).reshape(weight_shape)
+        return typed(contract(left, right, 1 + rank), dtype).reshape(weight_shape)
 
 
 class _Phase(NamedTuple):
@@ -92,8 +92,8 @@ def _transposed(
 ) -> Tensor:
     """One kernel for each phase of the strides, so that no product is with a zero put between the inputs."""
     dtype, rank = promote(x.dtype, weight.dtype), len(plane)
-    x, result = _typed(x, dtype), Tensor.empty((len(x), weight.shape[1] * groups, *plane), dtype)
-    filters = _typed(weight, dtype).reshape(groups, len(weight) // groups, *weight.shape[1:]).swapaxes(1, 2)
+    x, result = typed(x, dtype), Tensor.empty((len(x), weight.shape[1] * groups, *plane), dtype)
+    filters = typed(weight, dtype).reshape(groups, len(weight) // groups, *weight.shape[1:]).swapaxes(1, 2)
     axes = zip(x.shape[2:], plane, weight.shape[2:], strides, [before for before, _ in pads], gaps, strict=True)
     for phases in itertools.product(*itertools.starmap(_phases, axes)):
         outputs, taps, border, dilations = zip(*phases, strict=True)
@@ -120,25 +120,12 @@ def _correlate(seen: Tensor, filters: Tensor) -> Tensor:
     rank = filters.ndim - 3
     outputs, taps = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
     right = seen.transpose(0, 1, *outputs, 2, *taps).expand_dims(2)
-    total = _contract(filters.expand_dims(tuple(range(2, 2 + rank))), right, 1 + rank)
+    total = contract(filters.expand_dims(tuple(range(2, 2 + rank))), right, 1 + rank)
     return total.reshape(total.shape[0], total.shape[1] * total.shape[2], *total.shape[3:])
 
 
-def _contract(a: Tensor, b: Tensor, summed: int) -> Tensor:
-    """The sum of `a × b` over their last axes."""
-    shape = broadcast_shapes("conv", a.shape, b.shape)
-    if 0 in shape:
-        return Tensor.zeros(shape[:-summed], a.dtype)
-    sources = tuple(x._operand.broadcast_to(shape) for x in (a, b))
-    return Tensor._new(Node("matmul", "conv", shape[:-summed], a.dtype, sources).whole)
-
-
 def _finished(total: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
-    return _typed(total if bias is None else total + bias.reshape(len(bias), *[1] * (total.ndim - 2)), dtype)
-
-
-def _typed(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else x.astype(dtype)
+    return typed(total if bias is None else total + bias.reshape(len(bias), *[1] * (total.ndim - 2)), dtype)
 
 
 def _check(op: str, x: Tensor, weight: Tensor, channels: int, groups: int) -> None:

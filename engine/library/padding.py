@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from kprof.engine.graph.node import composite
+from kprof.engine.core import ops
+from kprof.engine.graph.node import Node, composite
 from kprof.engine.tensor.tensor import Tensor
 
 Pads = Sequence[tuple[int, int]]  # what to add before and after each axis
@@ -46,9 +47,8 @@ def bordered(x: Tensor, pads: Pads, value: bool | int | float = 0) -> Tensor:
     if 0 in shape or 0 in inside.shape:
         return Tensor.full(shape, value, x.dtype)
     starts = tuple(max(0, before) for before, _ in pads)
-    result = Tensor.full(shape, value, x.dtype)
-    result[tuple(slice(a, a + n) for a, n in zip(starts, inside.shape, strict=True))] = inside
-    return result
+    data = starts, ops.constant(value, x.dtype).tobytes()
+    return Tensor._new(Node("pad", "pad", shape, x.dtype, (inside._operand,), data).whole)
 
 
 def _repeating(x: Tensor, pads: Pads, mode: str) -> Tensor:

@@ -147,7 +147,7 @@ def _cells(n: int, m: int) -> tuple[Tensor, Tensor]:
 def _overlap_counts(plane: Sizes, sizes: Sizes) -> Tensor:
     cells = (_cells(n, m) for n, m in zip(plane, sizes, strict=True))
     first, *others = (_along(stop - start, axis) for axis, (start, stop) in enumerate(cells, -len(sizes)))
-    return math.prod(others, start=first)  # type: ignore[arg-type,return-value]
+    return math.prod(others, start=first)
 
 
 def _overlaps(x: Tensor, sizes: Sizes) -> Tensor:

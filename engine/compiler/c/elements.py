@@ -39,6 +39,8 @@ class Elements:
                 return args[0]
             case "wrap":
                 return f"{args[0]} + ({args[0]} < 0 ? {self._size(op.index.offset)} : 0)"
+            case "within":
+                return f"(uint64_t)({self._position(op)}) < (uint64_t){args[0]}"
             case "read":
                 return self.temporary(op.args[0])
             case "loop":

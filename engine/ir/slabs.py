@@ -1,0 +1,31 @@
+"""The oracle for a program whose scores would not fit in the host's memory at once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kprof.engine.ir.evaluator import Box, Evaluator, Values, sizes_of
+from kprof.engine.ir.program import Program
+from kprof.engine.ir.softmax import slabs
+
+
+def begin(program: Program, args: Sequence[Any]) -> Callable[[], None]:
+    """As `Executor.begin`, for a program that ends in its one store. Only what that needs outlasts a slab."""
+    evaluator, store = Evaluator(program, args), len(program.ops) - 2
+    results: list[tuple[Values, Box]] = []
+    with np.errstate(all="ignore"):
+        for box in slabs(program, sizes_of(program, args)):
+            values: Values = {}
+            for position in range(store):
+                evaluator.run(position, values, box)
+                for operand in program.ops[position].operands:
+                    if program.last_uses[operand] == position:
+                        values.pop(operand, None)
+            results.append(({at: values[at] for at in program.ops[store].operands}, box))
+
+    def finish() -> None:
+        while results:
+            evaluator.run(store, *results.pop())
+
+    return finish
