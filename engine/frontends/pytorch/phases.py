@@ -25,7 +25,7 @@ def install(patches: Patches, calls: Callable[[], contextlib.AbstractContextMana
     """Inside `calls()`, PyTorch's functions are seen again."""
 
     def backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        with _phase(), _backward(), calls():
+        with phase(), _backward(), calls():
             return run(*args, **kwargs)
 
     patches.wrap(torch.nn.Module, "_call_impl", _forward)
@@ -36,7 +36,7 @@ def install(patches: Patches, calls: Callable[[], contextlib.AbstractContextMana
 
 
 @contextlib.contextmanager
-def _phase() -> Iterator[None]:
+def phase() -> Iterator[None]:
     thread.phases += 1
     try:
         yield
@@ -56,7 +56,7 @@ def _forward(call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any
     name, path = _place(module)
     thread.modules.append((module, path))
     try:
-        with _phase(), site.region(name):
+        with phase(), site.region(name):
             return call(module, *args, **kwargs)
     finally:
         thread.modules.pop()
@@ -148,7 +148,7 @@ def _enter_range(enter: Callable[..., Any], scope: Any) -> Any:
     """Optimizers and data loaders mark their work with `record_function` too."""
     entered, name = contextlib.ExitStack(), str(scope.name)
     if name.startswith("Optimizer.step#"):
-        entered.enter_context(_phase())
+        entered.enter_context(phase())
         entered.enter_context(site.region("optimizer"))
         entered.callback(_name_state, sys._getframe(2).f_locals.get("self"))
     elif name.startswith("enumerate(DataLoader)#"):
