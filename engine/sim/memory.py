@@ -107,6 +107,7 @@ class Memory:
         self.virtual = FreeList(_VIRTUAL_START, _VIRTUAL_END)
         self.physical = [FreeList(0, device.hbm.capacity) for _ in range(device.cube_count)]
         self.used_bytes = 0
+        self.peak_bytes = 0  # the most in use since a script last reset it
         self._addresses: list[int] = []
         self._mappings: dict[int, Mapping] = {}
 
@@ -152,6 +153,7 @@ class Memory:
             self._give(extents)
             return None
         bisect.insort(self._addresses, address)
+        self.peak_bytes = max(self.peak_bytes, self.used_bytes)
         self._mappings[address] = Mapping(address, size_bytes, tuple(extents), stripes)
         return self._mappings[address]
 

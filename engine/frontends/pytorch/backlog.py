@@ -5,13 +5,21 @@ import sys
 import weakref
 from collections.abc import Iterator
 
-from kprof.engine.core.errors import OutOfBounds
+import torch
+
+from kprof.engine.core.errors import OutOfBounds, OutOfMemory
 from kprof.engine.frontends.pytorch.ops import table
 from kprof.engine.frontends.pytorch.state import thread
 from kprof.engine.graph.node import Node, alive
 from kprof.engine.runtime import context
 
 _MOST_LOOSE, _MOST_IN_A_PHASE = 1_000, 20_000  # results that wait; the second is several passes of a large model
+
+
+class OutOfMemoryError(OutOfMemory, torch.OutOfMemoryError):  # type: ignore[misc]
+    """As both libraries know it. Scripts that search for a batch size also look for its first words."""
+
+    __module__ = "torch"
 
 
 class Backlog:
@@ -52,6 +60,10 @@ backlog = Backlog()
 def raising_as_pytorch() -> Iterator[None]:
     try:
         yield
+    except OutOfMemory as fault:
+        if isinstance(fault, OutOfMemoryError):
+            raise
+        raise OutOfMemoryError(f"CUDA out of memory: {fault}") from None
     except OutOfBounds as fault:
         kind = table.VALUE_ERRORS.get(getattr(fault, "op", ""), IndexError)
         if isinstance(fault, kind):

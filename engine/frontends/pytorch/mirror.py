@@ -219,6 +219,12 @@ def away() -> list[Mirror]:
     return sorted(found, key=lambda mirror: mirror.device.serial if mirror.device else 0)
 
 
+def awaiting_upload() -> list[int]:
+    """The sizes of the storages that the script takes to be on "cuda", and that have no buffer there yet."""
+    waiting = [each for each in _mirrors if each.cuda and (each.device is None or each.device.node.kind != "done")]
+    return [storage.nbytes() for each in waiting if (storage := each._storage()) is not None]
+
+
 def forget_all() -> None:
     for mirror in list(_mirrors):
         mirror.forget()
