@@ -12,9 +12,9 @@ pytestmark = pytest.mark.slow
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 # Their results are not defined: memory that nothing wrote, or what lies beyond a view.
-UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_", "as_strided.partial_views", "jiterator")
+UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_", "as_strided.partial_views", "jiterator", "chalf")
 # Which of several equal elements they pick is not defined, so only their values are compared.
-UNSTABLE = ("topk", "sort", "argsort")
+UNSTABLE = ("topk", "kthvalue")
 
 
 def name_of(info):

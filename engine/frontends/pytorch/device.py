@@ -113,6 +113,8 @@ class Call:
         if not isinstance(described, Layout):
             return [self._wrapped(*pair, is_meta) for pair in zip(described, results, strict=True)]
         shape, strides, dtype = described
+        if isinstance(results, Tensor) and results.shape == (0,):  # a result that only other devices' kernels give
+            shape, strides = (0,), (1,)
         if 0 in shape:
             return torch.empty_strided(shape, strides, dtype=dtype, device=META if is_meta else CPU)
         if not fills(View(shape, strides), int(np.prod(shape))):

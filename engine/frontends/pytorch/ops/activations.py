@@ -24,7 +24,7 @@ _CUBIC, _SLOPE = 0.044715, math.sqrt(2 / math.pi)  # of GELU's tanh form
 @entry("relu")
 def _relu(out: Spec, x: Tensor) -> Tensor:
     require(x.dtype is not BOOL)
-    return x.maximum(0)
+    return x.relu()
 
 
 @entry("hardtanh")
@@ -85,6 +85,7 @@ formulas(
         "hardsigmoid": lambda x: (x + 3).clip(0, 6) / 6,
         "hardswish": lambda x: x * (x + 3).clip(0, 6) / 6,
         "threshold_backward": lambda grad, x, threshold: (x <= threshold).where(0, grad),
+        "hardshrink_backward softshrink_backward": lambda grad, x, limit: (x.abs() <= limit).where(0, grad),
         "tanh_backward": lambda grad, y: grad * (1 - y * y),
         "sigmoid_backward": lambda grad, y: grad * (1 - y) * y,
         "log_sigmoid_backward": lambda grad, x, buffer: grad * (-x).sigmoid(),

@@ -18,7 +18,7 @@ from kprof.engine.frontends.pytorch.ops.operands import (
     wide,
     with_axis,
 )
-from kprof.engine.frontends.pytorch.ops.table import Declined, Spec, entry, require
+from kprof.engine.frontends.pytorch.ops.table import Spec, entry, require
 from kprof.engine.library.indexed import gather_elements, index_put, index_rules, scatter_elements
 from kprof.engine.library.scans import cumulative
 from kprof.engine.tensor.tensor import Tensor
@@ -82,10 +82,7 @@ def _index_put(
         return mask.reshape(mask.shape + (1,) * len(rest)).where(x + values if accumulate else values, x)
     key = _key(x, indexes)
     with index_rules("aten.index_put", negative=True):
-        try:
-            return index_put(x, key, values, "sum" if accumulate else None)
-        except ValueError:  # the shapes do not broadcast, which the meta kernel does not check
-            raise Declined from None
+        return index_put(x, key, values, "sum" if accumulate else None)
 
 
 def _fits(x: Tensor, shape: Sequence[int]) -> bool:
@@ -184,6 +181,17 @@ def _scatter_reduce(
         return result
     counts = _scatter(out, constant(include_self, x.dtype, x.shape), dim, index, 1, "sum").maximum(1)
     return result / counts if x.dtype.kind == "f" else result // counts
+
+
+@entry("index_reduce")
+def _index_reduce(
+    out: Spec, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    axis = axis_of(x, dim)
+    require(reduce != "sum" and index.ndim == 1 and source.ndim == x.ndim > 0)
+    require(source.shape == (*x.shape[:axis], index.size, *x.shape[axis + 1 :]))
+    spread = along(index, axis, x.ndim).broadcast_to(source.shape)
+    return _scatter_reduce(out, x, dim, spread, source, reduce, include_self)
 
 
 @entry("masked_scatter")

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from kprof.engine.core.dtypes import accumulator
 from kprof.engine.frontends.pytorch.ops.operands import along, require_alike, require_floats, wide
 from kprof.engine.frontends.pytorch.ops.table import Spec, entry, require
@@ -38,14 +40,30 @@ def _all_but_channels(x: Tensor) -> tuple[int, ...]:
     return (0, *range(2, x.ndim))
 
 
+def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """The mean and the variance. They share no node, as that would have to go through memory."""
+    mean = wide(x).mean(axes, keepdims=True)
+    centred = wide(x) - mean
+    return mean, (centred * centred).mean(axes, keepdims=True)
+
+
+def _normalized(x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    if not torch.is_grad_enabled():
+        return normalize(x, axes, eps)
+    # Autograd keeps both statistics, so each has a kernel, and centring again is cheaper than storing the result.
+    mean, variance = _moments(x, axes)
+    rstd = (variance + eps).rsqrt()
+    return (wide(x) - mean) * rstd, mean, rstd
+
+
 def _parameter_gradients(grad: Tensor, y: Tensor, axes: tuple[int, ...], wanted: Sequence[bool]) -> Results:
-    return (grad * y).sum(axes) if wanted[1] else None, grad.sum(axes) if wanted[2] else None
+    return (wide(grad) * y).sum(axes) if wanted[1] else None, wide(grad).sum(axes) if wanted[2] else None
 
 
 @entry("native_layer_norm")
 def _layer_norm(out: Specs, x: Tensor, shape: Sequence[int], weight: Maybe, bias: Maybe, eps: float) -> Results:
     _check(x, shape, weight, bias)
-    y, mean, rstd = normalize(x, tuple(range(x.ndim - len(shape), x.ndim)), eps)
+    y, mean, rstd = _normalized(x, tuple(range(x.ndim - len(shape), x.ndim)), eps)
     return _affine(y, weight, bias), mean, rstd
 
 
@@ -61,13 +79,13 @@ def _layer_norm_backward(
     bias: Maybe,
     wanted: Sequence[bool],
 ) -> Results:
-    outer, grad, rstd = x.ndim - len(shape), wide(grad), wide(rstd)
+    outer = x.ndim - len(shape)
 
     def normalized() -> Tensor:  # once for each kernel that reads it, so that it never goes to memory
         return (wide(x) - mean) * rstd
 
     axes = tuple(range(outer, x.ndim))
-    of_input = normalize_backward(_affine(grad, weight), normalized(), rstd, axes) if wanted[0] else None
+    of_input = normalize_backward(_affine(wide(grad), weight), normalized(), rstd, axes) if wanted[0] else None
     return of_input, *_parameter_gradients(grad, normalized(), tuple(range(outer)), wanted)
 
 
@@ -76,7 +94,7 @@ def _group_norm(
     out: Specs, x: Tensor, weight: Maybe, bias: Maybe, batch: int, channels: int, area: int, groups: int, eps: float
 ) -> Results:
     _check(x, (channels,), weight, bias)
-    y, mean, rstd = normalize(x.reshape(batch, groups, channels // groups, area), (2, 3), eps)
+    y, mean, rstd = _normalized(x.reshape(batch, groups, channels // groups, area), (2, 3), eps)
     weight, bias = (None if each is None else each.reshape(groups, -1, 1) for each in (weight, bias))
     return _affine(y, weight, bias).reshape(x.shape), mean.reshape(batch, groups), rstd.reshape(batch, groups)
 
@@ -125,19 +143,15 @@ def _batch_norm(
         mean, variance = _channels(x, running_mean, running_var)
         scale = _affine((variance + eps).rsqrt(), weight)
         shift = -(mean * scale) if bias is None else bias - mean * scale
-        return wide(x) * scale + shift, Tensor.empty(*out[1]), Tensor.empty(*out[2])
-    axes, x = _all_but_channels(x), wide(x)
-    mean = x.mean(axes)
-    centred = x - along(mean, 1, x.ndim)
-    variance = (centred * centred).mean(axes)
+        return wide(x) * scale + shift, *(Tensor.empty(0, spec.dtype, name="") for spec in out[1:])
+    mean, variance = (each.reshape(-1) for each in _moments(x, _all_but_channels(x)))
     rstd = (variance + eps).rsqrt()
     if running_mean is not None and running_var is not None:
         count = x.size // x.shape[1]
         unbiased = count / (count - 1) if count > 1 else math.nan
         running_mean[...] = wide(running_mean) * (1 - momentum) + mean * momentum
         running_var[...] = wide(running_var) * (1 - momentum) + variance * (momentum * unbiased)
-    # Centring again is cheaper than keeping the centred input in memory between the two kernels.
-    y = (x - along(mean, 1, x.ndim)) * _affine(along(rstd, 1, x.ndim), weight)
+    y = (wide(x) - along(mean, 1, x.ndim)) * _affine(along(rstd, 1, x.ndim), weight)
     return _affine(y, None, bias), mean, rstd
 
 

@@ -258,6 +258,14 @@ def _logit(x: Tensor, eps: float | None = None) -> Tensor:
     return (x / (1 - x)).log()
 
 
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    """The larger side is taken out of the root, so that no square overflows."""
+    a, b = a.abs(), b.abs()
+    large = a.maximum(b)
+    ratio = (large == 0).where(0, a.minimum(b) / large)
+    return ((a == math.inf) | (b == math.inf)).where(math.inf, large * (1 + ratio * ratio).sqrt())
+
+
 def _round_to(x: Tensor, decimals: int) -> Tensor:
     scale = 10.0 ** abs(decimals)
     return apply("round", x * scale) / scale if decimals >= 0 else apply("round", x / scale) * scale
@@ -279,4 +287,6 @@ formulas(
     },
     integers=True,
 )
-formulas({"frac": lambda x: x - apply("trunc", x), "logaddexp": _logaddexp, "round.decimals": _round_to})
+formulas(
+    {"frac": lambda x: x - apply("trunc", x), "logaddexp": _logaddexp, "hypot": _hypot, "round.decimals": _round_to}
+)

@@ -12,6 +12,7 @@ from kprof.engine.frontends.pytorch.ops.operands import (
     axis_of,
     cast,
     constant,
+    part,
     positions,
     promoted,
     require_floats,
@@ -150,6 +151,25 @@ def _sort(out: Specs, x: Tensor, dim: int = -1, descending: bool = False, stable
 def _topk(out: Specs, x: Tensor, k: int, dim: int = -1, largest: bool = True, ordered: bool = True) -> Pair:
     require(x.dtype is not BOOL)
     return topk(x, k, axis_of(x, dim), largest) if x.ndim else (x, constant(0, I64))
+
+
+@entry("kthvalue")
+def _kth_value(out: Specs, x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Pair:
+    axis, x = axis_of(x, dim), with_axis(x)
+    require(x.dtype is not BOOL and 0 < k <= x.shape[axis])
+    values, indexes = (part(each, axis, k - 1, k).reshape(out[0].shape) for each in sort(x, axis))
+    return values, indexes
+
+
+@entry("median.dim")
+def _median(out: Specs, x: Tensor, dim: int, keepdim: bool = False) -> Pair:
+    """The lower of the two middle elements, or the first NaN."""
+    values, indexes = _kth_value(out, x, (with_axis(x).shape[axis_of(x, dim)] + 1) // 2, dim)
+    top, first = _extreme_and_position("max", out, x, dim, keepdim)
+    return (top != top).where(top, values), (top != top).where(first, indexes)
+
+
+entry("median")(lambda out, x: _median((out, out), x.reshape(-1), 0)[0])
 
 
 @entry("isin.Tensor_Tensor isin.Tensor_Scalar isin.Scalar_Tensor")

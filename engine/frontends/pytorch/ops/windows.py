@@ -104,6 +104,7 @@ def _max_pool(
 
 
 def _adaptive_max_pool(rank: int, out: tuple[Spec, Spec], x: Tensor, sizes: Sizes) -> tuple[Tensor, ...]:
+    """Only where the windows are all alike."""
     pairs = list(zip(x.shape[-rank:], _each(sizes, rank), strict=True))
     require(all(length % size == 0 for length, size in pairs))
     return _max_pool(rank, out, x, [length // size for length, size in pairs])
