@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kprof.engine.core.errors import KprofError
+from kprof.engine.core.errors import KprofError, NoValuesError
 from kprof.engine.frontends.pytorch import device, host, phases
 from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.forms import COMPOSITE, form_of
@@ -103,7 +103,7 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
             finally:
                 thread.handling += 1
         if op.namespace != "aten" and op._schema.name in torch._library.custom_ops.OPDEFS:
-            return self._as_script(op._op_dk, _KEYS.CPU, *args, **kwargs)
+            return self._as_script(op.redispatch, torch._C.DispatchKeySet(_KEYS.CPU), *args, **kwargs)
         is_carried = device.has(op) or device.has(form.functional)
         if form.random and not is_carried and not (form.reads and tensors):
             return host.run(op, args, kwargs, tensors)  # at once and by PyTorch's generator, so a seed means the same
@@ -179,8 +179,11 @@ def _allclose(catcher: Catcher, *args: Any, **kwargs: Any) -> bool:
 
 
 def _assert(_: Catcher, tensor: Any, *message: str) -> None:
-    with contextlib.suppress(KprofError if context.current().values == "none" else ()):
+    try:
         torch._assert_async(host.readable(tensor), *message)
+    except NoValuesError:
+        if context.current().values != "none":
+            raise
 
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {

@@ -38,7 +38,7 @@ def layout_of(tensor: Any) -> Layout:
     return Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
 
-def _key(value: Any, pointwise: bool) -> Hashable:
+def _key(value: Any, pointwise: bool) -> Any:
     kind = type(value)
     if kind is int or value is None:
         return value

@@ -7,6 +7,7 @@ memory: whatever reads it behind kprof's back fails, and cannot see old values.
 
 import weakref
 import zlib
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -46,7 +47,8 @@ class Mirror:
     )
 
     def __init__(self, storage: Any, is_meta: bool) -> None:
-        self._storage, self.is_meta = weakref.ref(storage), is_meta
+        self._storage: Callable[[], Any] = weakref.ref(storage)
+        self.is_meta = is_meta
         self.device: Storage | None = None
         self.on_host = True
         self.blank = False  # nothing has written it

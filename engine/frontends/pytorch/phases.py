@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -18,6 +19,7 @@ from kprof.engine.frontends.pytorch.state import plainly, thread
 
 _REMEMBERED = 200_000  # autograd nodes; a graph that is never run backwards does not say when it dies
 _origins: OrderedDict[int, Site] = OrderedDict()  # the forward op of each node, by its sequence number
+_models: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # those that have run, by id
 _NOWHERE = contextlib.nullcontext()
 
 
@@ -26,7 +28,9 @@ def install(patches: Patches, calls: Callable[[], contextlib.AbstractContextMana
 
     def backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with phase(), _backward(), calls():
-            return run(*args, **kwargs)
+            gradients = run(*args, **kwargs)
+            _name_gradients()
+            return gradients
 
     patches.wrap(torch.nn.Module, "_call_impl", _forward)
     patches.wrap(torch.autograd, "_engine_run_backward", backward)
@@ -67,6 +71,7 @@ def _place(module: Any) -> tuple[str, str]:
     if not thread.modules:
         root = _owner(module)
         thread.paths = {id(each): path for path, each in root.named_modules()}
+        _models[id(root)] = root
         name_tensors(root)
     path, outer = thread.paths.get(id(module)), thread.modules[-1][1] if thread.modules else ""
     if not path:
@@ -97,8 +102,17 @@ def name_tensors(module: Any) -> None:
 def _name(tensor: Any, name: str) -> None:
     mirror = mirror_of(tensor)
     mirror.name = mirror.name or name
-    if mirror.device is not None and not mirror.device.node.name:
-        mirror.device.node.name = mirror.name
+    node = mirror.device.node if mirror.device else None
+    while node is not None and not node.name:  # its buffer is named after its first version
+        node.name, node = mirror.name, node.base
+
+
+def _name_gradients() -> None:
+    with plainly():
+        for model in list(_models.values()):
+            for name, parameter in model.named_parameters():
+                if parameter.grad is not None and known(parameter.grad):
+                    _name(parameter.grad, f"{name}.grad")
 
 
 # Backward
