@@ -23,7 +23,6 @@ from kprof.engine.hcq.buffers import NO_VALUES
 from kprof.engine.tensor.tensor import Tensor
 
 CPU, META = torch.device("cpu"), torch.device("meta")
-storage_of = torch._C.TensorBase.untyped_storage
 # At both ends of a new `torch.empty`. While they are there, no C++ has filled it through its address.
 _UNWRITTEN = np.frombuffer(bytes.fromhex("5bc1a57f3e96f57f"), np.uint8)
 _mirrors: "weakref.WeakSet[Mirror]" = weakref.WeakSet()
@@ -188,6 +187,12 @@ class Mirror:
             torch.UntypedStorage(storage.nbytes(), device=CPU) if self._parked is None else self._parked
         )
         self.on_host, self._parked = True, None
+
+
+def storage_of(tensor: Any) -> Any:
+    """Through a function mode the call would come back as the script's own, which fetches the values."""
+    with torch._C.DisableTorchFunction():
+        return torch._C.TensorBase.untyped_storage(tensor)
 
 
 def mirror_of(tensor: Any) -> Mirror:
