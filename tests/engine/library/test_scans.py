@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import kprof
 from kprof import Tensor
 from kprof.engine.core.dtypes import as_dtype
 from kprof.engine.library.scans import cumulative
@@ -47,3 +48,14 @@ def test_a_long_scan_is_a_few_kernels_that_move_each_element_a_few_times(capture
         np.testing.assert_allclose(cumulative("sum", Tensor(x), 0).numpy(), x.cumsum(dtype=np.float64), rtol=2e-6)
     assert len(run.trace.kernels) <= 5
     assert sum(kernel.dma_bytes for kernel in run.trace.kernels) < 8 * x.nbytes
+
+
+def test_a_jit_follows_a_length_that_varies(capture):
+    @kprof.jit
+    def running(x, n):
+        return cumulative("sum", x[:n, :n], 1)
+
+    x, length = np.arange(36).reshape(6, 6), kprof.Variable("n", 1, 6)
+    with capture():
+        for n in (4, 4, 4, 1, 6):
+            np.testing.assert_array_equal(running(Tensor(x), length.bind(n)).numpy(), x[:n, :n].cumsum(1))
