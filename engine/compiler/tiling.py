@@ -170,7 +170,9 @@ class Search:
             sink = [phase.steps[-1].op] * (2 if program.ops[phase.steps[-1].op].kind == "reduce" else 1)
             for position, drops in phase.steps:
                 op = program.ops[position]
-                key = (program.spans[position], self._geometry.slot_bytes(position, [1] * len(self._extents)))
+                # A load whose windows overlap takes less room than another value of its span.
+                sizes = (self._geometry.slot_bytes(position, t) for t in ([1] * len(self._extents), self._extents))
+                key = (program.spans[position], *sizes)
                 live[position] = alike.setdefault(key, position)
                 extra = ahead + (sink if phase.chunked and (position != sink[0] or op.kind == "reduce") else [])
                 sets.add(tuple(sorted([*live.values(), *extra])))

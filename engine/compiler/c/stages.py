@@ -26,7 +26,7 @@ class Stage:
     |--------|--------------------------------------------------------------|
     | value  | writes it to a temporary; a variable is a temporary too      |
     | reduce | reduces or contracts into a temporary                        |
-    | across | scans or sorts into a temporary, whose last axis is the lanes |
+    | across | scans or sorts into a temporary, whose last axis is the lane |
     | blas   | contracts into a temporary, or straight into the store `out` |
     | store  | stores                                                       |
     | check  | stops the kernel if the op would fail in any lane            |

@@ -16,12 +16,12 @@ import pytest
 
 import kprof
 from kprof import Tensor, ir
+from kprof.engine.compiler import kernel as compiled
 from kprof.engine.compiler.c import kernel
 from kprof.engine.compiler.c.kernel import NativeKernel
 from kprof.engine.core.dtypes import as_dtype
 from kprof.engine.core.errors import BuildError
 from kprof.engine.hcq import native as measuring
-from kprof.engine.ir import oracle
 from kprof.engine.native import toolchain
 
 pytestmark = pytest.mark.skipif(toolchain.compiler() is None, reason="there is no C compiler")
@@ -45,7 +45,7 @@ def tensors_in_c(capture, monkeypatch, only_c):
     def start():
         built = functools.cache(NativeKernel)
         with monkeypatch.context() as patch, capture():
-            patch.setattr(oracle.Executor, "begin", lambda self, args: lambda: built(self.program)(args))
+            patch.setattr(compiled, "_on_oracle", lambda program, args: lambda: lambda: built(program)(args))
             yield
         assert built.cache_info().currsize
 

@@ -4,6 +4,7 @@ import pytest
 import kprof
 from kprof import Tensor
 from kprof.engine.library.indexed import checked, gather_elements, index_put, index_rules, scatter_elements
+from kprof.engine.library.padding import pad
 from kprof.trace.spans import Kind
 
 UFUNCS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -150,3 +151,11 @@ def test_a_bad_index_that_is_computed_faults_wherever_it_is_fused(capture, use, 
     with capture(values=values):
         compute(3).realize()
     assert fault_of(capture(values=values), lambda: compute(4)).op == "op"
+
+
+def test_a_padded_update_leaves_room_for_what_it_is_combined_with(capture):
+    inner, rows = numbers(3, 1, 40).astype(np.float64), np.array([4, 0, 4, 1, 1])
+    with capture({"pe.scratchpad": "512 B"}):
+        x = pad(Tensor(inner), [(1, 1)] * 3)
+        got = index_put(x, Tensor(rows), x, "max").numpy()
+    np.testing.assert_array_equal(got, combined(np.pad(inner, 1), rows, np.pad(inner, 1), "max"))
