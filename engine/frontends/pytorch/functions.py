@@ -41,6 +41,7 @@ class Functions(TorchFunctionMode):  # type: ignore[misc]
 def _from_data(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     source = args[0] if args and isinstance(args[0], torch.Tensor) else None
     target = kwargs.get("device")
+    kwargs.pop("pin_memory", None)
     if target is None:
         target = _device.CURRENT_DEVICE if source is None else source.device
     # Small integers keep their values on the meta device of a run without values.

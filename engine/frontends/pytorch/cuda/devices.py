@@ -76,6 +76,7 @@ STAND_INS: dict[str, Any] = {
     "cuda.get_device_capability": capability,
     "cuda.is_bf16_supported": lambda including_emulation=True: True,
     "cuda.is_tf32_supported": lambda: False,  # f32 is computed as f32
+    "backends.cudnn.is_acceptable": lambda tensor: False,
     "accelerator.current_accelerator": lambda check_available=False: torch.device("cuda"),
     "accelerator.current_device_index": lambda: 0,
     "accelerator.set_device_index": check,

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 
 from kprof.engine.frontends.pytorch.cuda import devices
+from kprof.engine.frontends.pytorch.placement import CUDA, names_cuda
 from kprof.engine.hcq.signal import Mark, Signal
 from kprof.engine.runtime import context
 from kprof.engine.runtime.runtime import Runtime
@@ -31,7 +32,7 @@ class Event:
 
     @property
     def device(self) -> Any:
-        return torch.device("cuda", 0) if self._runtime else None
+        return CUDA if self._runtime else None
 
     def record(self, stream: object = None) -> None:
         context.flush()
@@ -68,14 +69,20 @@ class Event:
         return (max(end_event._times_ps) - max(self._times_ps)) / _PS_PER_MS
 
 
+class AcceleratorEvent(Event):
+    """`torch.Event`, whose first argument is a device."""
+
+    def __init__(self, device: Any = None, *, enable_timing: bool = False, **_: object) -> None:
+        super().__init__(enable_timing)
+
+
 def _note_time(timeline: Signal, times_ps: list[int], _: int) -> None:
     times_ps.append(timeline.time_ps)
 
 
 class Stream:
     def __init__(self, device: Any = None, priority: int = 0, **_: object) -> None:
-        devices.check(device)
-        self.device, self.priority = torch.device("cuda", 0), priority
+        self.device, self.priority = CUDA if device is None or names_cuda(device) else torch.device(device), priority
 
     def __enter__(self) -> Self:
         if self is not _DEFAULT:
@@ -117,6 +124,8 @@ def _set_stream(stream: Stream) -> None:
 
 
 STAND_INS: dict[str, Any] = {
+    "Event": AcceleratorEvent,
+    "Stream": Stream,
     "cuda.Event": Event,
     "cuda.Stream": Stream,
     "cuda.stream": lambda stream: stream or contextlib.nullcontext(),

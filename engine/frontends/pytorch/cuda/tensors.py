@@ -9,6 +9,7 @@ from kprof.engine.frontends.patches import Patches
 from kprof.engine.frontends.pytorch.cuda import devices
 from kprof.engine.frontends.pytorch.mirror import Mirror, storage_of
 from kprof.engine.frontends.pytorch.placement import CUDA, is_cuda, names_cuda
+from kprof.engine.frontends.pytorch.state import thread
 from kprof.engine.runtime import context
 
 _GENERATOR = torch.Generator
@@ -21,6 +22,7 @@ def install(patches: Patches) -> None:
     patches.wrap(torch, "set_default_tensor_type", _set_default_type)
     patches.wrap(torch, "get_device_module", lambda get, device=None: get("cuda" if device is None else device))
     patches.wrap(torch._C, "_group_tensors_by_device_and_dtype", _grouped)
+    patches.wrap(torch._subclasses.meta_utils.MetaTensorDescriber, "describe_tensor", _described)
 
 
 # Random numbers. The CPU's generator draws them all, so a script gives the same results on either device.
@@ -61,7 +63,7 @@ def _set_state(new_state: Any, device: Any = "cuda") -> None:
         context.current().recorder.note("the random state of a real GPU was not restored")
 
 
-# Checkpoints
+# Where PyTorch would hand a device to its C++
 
 
 def _restored(restore: Callable[..., Any], storage: Any, location: str) -> Any:
@@ -80,6 +82,21 @@ def _grouped(group: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Optimizers and clipping move their scalars to each group's device, which C++ takes to be the CPU."""
     groups = group(*args, **kwargs).items()
     return {(lists[0][0].device, dtype): (lists, indexes) for (_, dtype), (lists, indexes) in groups}
+
+
+def _described(describe: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Tracers must see the real device: autograd aborts the process at a fake tensor on "cuda"."""
+    thread.handling += 1
+    try:
+        return describe(*args, **kwargs)
+    finally:
+        thread.handling -= 1
+
+
+def _scattered(parallel: Any, inputs: Any, kwargs: Any, device_ids: Any) -> Any:
+    """DataParallel over one device."""
+    inputs, kwargs = torch.utils._pytree.tree_map_only(torch.Tensor, lambda each: each.cuda(), (inputs, kwargs or {}))
+    return (inputs,), (kwargs,)
 
 
 # Pinned memory. Every upload takes the time of one from pinned memory.
@@ -150,6 +167,7 @@ STAND_INS: dict[str, Any] = {
     "cuda.get_rng_state": _state,
     "cuda.set_rng_state": _set_state,
     "UntypedStorage.cuda": lambda storage, *args, **kwargs: _on_cuda(storage.clone(), *args, **kwargs),
+    "nn.DataParallel.scatter": _scattered,
     "Tensor.pin_memory": _pin,
     "Tensor.is_pinned": _is_pinned,
     **{name.removeprefix("torch."): kind for name, kind in _TYPES.items()},

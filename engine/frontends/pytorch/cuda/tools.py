@@ -7,10 +7,13 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
+import torch
+
 from kprof.engine.core import site
 from kprof.engine.core.errors import KprofError
 from kprof.engine.frontends.imports import when_imported
 from kprof.engine.frontends.patches import Patches
+from kprof.engine.runtime import context
 
 _GRAPHS = "CUDA graphs replay a real GPU's launches; call the function itself"
 _SENSORS = "the simulated device has no sensors; the trace has its utilisation"
@@ -41,6 +44,7 @@ _ranges = _Ranges()
 
 def install(patches: Patches) -> None:
     patches.callback(_close_ranges)
+    patches.wrap(torch.autograd.profiler.profile, "__init__", _profiling_the_host)
     patches.enter_context(when_imported("torch.utils.cpp_extension", lambda: _refuse_extensions(patches)))
 
 
@@ -60,6 +64,13 @@ def _pop() -> int:
 def _close_ranges() -> None:
     while _ranges.open:
         _pop()
+
+
+def _profiling_the_host(start: Callable[..., None], profile: Any, *args: Any, **options: Any) -> None:
+    if options.pop("use_cuda", False) or options.get("use_device") == "cuda":
+        options |= {"use_device": None, "use_cpu": True}
+    context.current().recorder.note("torch.profiler timed kprof's own work on the host; the device's is in this trace")
+    start(profile, *args, **options)
 
 
 def _refusal(name: str, why: str) -> Callable[..., NoReturn]:
@@ -85,6 +96,7 @@ STAND_INS: dict[str, Any] = {
     **dict.fromkeys(("cuda.nvtx.mark", "cuda.nvtx.range_start", "cuda.nvtx.range_end"), _nothing),
     # The whole run is recorded.
     **dict.fromkeys(("cuda.profiler.start", "cuda.profiler.stop", "cuda.set_sync_debug_mode"), _nothing),
+    "autograd.profiler.emit_nvtx": lambda *_, **__: contextlib.nullcontext(),
     "cuda.cudart": lambda: SimpleNamespace(cudaProfilerStart=_nothing, cudaProfilerStop=_nothing),
     **{path: _refusal(f"torch.{path.partition('.__')[0]}", why) for path, why in _REFUSED.items()},
 }

@@ -1,4 +1,4 @@
-"""Mixed precision and fused optimizers, whose GPU kernels are written here as ordinary ops."""
+"""What has kernels of its own on a GPU: mixed precision, fused optimizers and the kinds of attention."""
 
 import functools
 import sys
@@ -13,9 +13,26 @@ from kprof.engine.frontends.patches import Patches
 def install(patches: Patches) -> None:
     patches.wrap(torch.autocast, "__enter__", _enter_autocast)
     patches.wrap(torch.autocast, "__exit__", _leave_autocast)
+    _choose_attention(patches)
     for name in ("adam", "sgd", "adagrad"):
         module = sys.modules[f"torch.optim.{name}"]
         patches.set(module, f"_fused_{name}", functools.partial(_step, getattr(module, f"_single_tensor_{name}")))
+
+
+def _choose_attention(patches: Patches) -> None:
+    """Any fused kind that a script allows means kprof's kernel, and the plain one stays for what that cannot do."""
+    kinds = ("flash", "mem_efficient", "cudnn", "math")
+    allowed = {kind: getattr(torch._C, f"_get_{kind}_sdp_enabled")() for kind in kinds}
+    setters = {kind: getattr(torch._C, f"_set_sdp_use_{kind}") for kind in kinds}
+
+    def allow(kind: str, enabled: bool) -> None:
+        allowed[kind] = enabled
+        setters["flash"](allowed["flash"] or allowed["mem_efficient"] or allowed["cudnn"])
+
+    patches.callback(lambda: [setters[kind](allowed[kind]) for kind in kinds])
+    for kind in kinds:
+        patches.set(torch._C, f"_get_{kind}_sdp_enabled", functools.partial(allowed.get, kind))
+        patches.set(torch._C, f"_set_sdp_use_{kind}", functools.partial(allow, kind))
 
 
 # To C++ every tensor is the CPU's, so autocast for "cuda" drives the CPU's too.
