@@ -43,9 +43,10 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
             torch._C._pop_torch_dispatch_stack(None)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(kind is not torch.Tensor for kind in types):
-            return NotImplemented  # the subclass unwraps its tensors, and their ops come here
         kwargs = kwargs or {}
+        if any(kind is not torch.Tensor for kind in types):
+            # The subclass unwraps its tensors, and their ops come here. A tracer's tensors are for its own mode.
+            return op(*args, **kwargs) if any(map(torch._C._get_dispatch_mode, _TRACERS)) else NotImplemented
         if not isinstance(op, torch._ops.OpOverload):
             return self._control(op, args, kwargs)
         form, asked = form_of(op), thread.to_cuda

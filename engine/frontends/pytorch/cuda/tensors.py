@@ -17,12 +17,18 @@ _LEGACY = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int",
 
 
 def install(patches: Patches) -> None:
+    patches.callback(_leave_default_device)
     patches.wrap(torch.serialization, "default_restore_location", _restored)
     patches.wrap(torch.Tensor, "type", _typed)
     patches.wrap(torch, "set_default_tensor_type", _set_default_type)
     patches.wrap(torch, "get_device_module", lambda get, device=None: get("cuda" if device is None else device))
     patches.wrap(torch._C, "_group_tensors_by_device_and_dtype", _grouped)
     patches.wrap(torch._subclasses.meta_utils.MetaTensorDescriber, "describe_tensor", _described)
+
+
+def _leave_default_device() -> None:
+    if names_cuda(torch.utils._device.CURRENT_DEVICE):
+        torch.set_default_device(None)
 
 
 # Random numbers. The CPU's generator draws them all, so a script gives the same results on either device.

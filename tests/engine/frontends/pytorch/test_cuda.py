@@ -5,6 +5,7 @@ import io
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -28,7 +29,8 @@ def test_the_device_is_the_simulated_one_and_only_during_a_capture(capture):
             torch.cuda.set_device(1)
         with pytest.raises(NotImplementedError, match="CUDAGraph does not work"):
             torch.cuda.CUDAGraph()
-    assert not (is_available() or torch.accelerator.is_available() or torch.cuda.is_initialized())
+        torch.set_default_device("cuda")
+    assert not (is_available() or torch.accelerator.is_available() or torch.ones(1).is_cuda)
     for owner, was in zip((*owners, torch), before, strict=True):
         assert [name for name, value in was.items() if vars(owner)[name] is not value] == []
 
@@ -156,3 +158,23 @@ def test_checkpoints_defaults_and_legacy_types_put_tensors_on_cuda(capture, monk
         assert [(x.type(), (x + 1).tolist()) for x in made] == [("torch.cuda.FloatTensor", [1, 2, 3])] * 5
         assert not torch.load(io.BytesIO(on_gpu.getvalue()), "cpu").is_cuda
         assert torch.ones(2).pin_memory().is_pinned() and not torch.ones(2).is_pinned()
+
+
+def test_a_choice_of_a_gpus_attention_kernel_means_kprofs(capture):
+    q = torch.randn(1, 2, 8, 8)
+    wanted = nn.functional.scaled_dot_product_attention(q, q, q)
+    with capture() as run, sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        found = nn.functional.scaled_dot_product_attention(*[q.cuda()] * 3).cpu()
+    torch.testing.assert_close(found, wanted)
+    assert [kernel.name for kernel in run.trace.kernels] == ["attention"]
+    assert torch.backends.cuda.flash_sdp_enabled() and torch.backends.cuda.math_sdp_enabled()
+
+
+def test_a_model_on_cuda_can_be_wrapped_and_exported(capture):
+    model, x = nn.Linear(4, 4), torch.randn(2, 4)
+    wanted = model(x)
+    with capture():
+        parallel = nn.DataParallel(model.cuda())(x)
+        exported = torch.export.export(model, (x.cuda(),)).module()(x.cuda())
+        assert parallel.is_cuda and exported.is_cuda
+    torch.testing.assert_close([parallel, exported], [wanted] * 2)
