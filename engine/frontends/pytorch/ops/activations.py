@@ -2,7 +2,7 @@
 
 import math
 
-from kprof.engine.core.dtypes import BOOL
+from kprof.engine.core.dtypes import BOOL, accumulator
 from kprof.engine.frontends.pytorch.ops.operands import (
     Number,
     axes_of,
@@ -36,8 +36,8 @@ def _hardtanh(out: Spec, x: Tensor, low: Number = -1, high: Number = 1) -> Tenso
 @entry("threshold")
 def _threshold(out: Spec, x: Tensor, threshold: Number, value: Number) -> Tensor:
     require(x.dtype is not BOOL)
-    x = wide(x)
-    return (x <= fitted(threshold, x.dtype)).where(fitted(value, x.dtype), x)
+    below: Tensor = wide(x) <= fitted(threshold, accumulator(x.dtype))
+    return below.where(fitted(value, x.dtype), x)
 
 
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor:

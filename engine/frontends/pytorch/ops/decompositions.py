@@ -1,31 +1,25 @@
 """The ops that PyTorch's own decompositions write in terms of those in the table."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 
-from kprof.engine.frontends.pytorch.ops.table import DECOMPOSITIONS, aten, overloads
+from kprof.engine.frontends.pytorch.ops.table import DECOMPOSITIONS, overloads, require
 
-_FAMILIES = (
-    # Activations
+_OF_ANY_TYPE = (
+    "nan_to_num heaviside sinc special_entr aminmax count_nonzero.dim_IntList nansum addr",
+    "pixel_shuffle pixel_unshuffle channel_shuffle rot90 diag_embed diagonal_backward block_diag unfold_backward",
+)
+# These decompositions would take integers too, which PyTorch's kernels refuse.
+_OF_FLOATS = (
     "celu hardshrink softshrink _prelu_kernel _prelu_kernel_backward elu_backward glu_backward hardsigmoid_backward",
     "hardswish_backward hardtanh_backward leaky_relu_backward logit_backward mish_backward softplus_backward",
-    # Elementwise
-    "nan_to_num heaviside sinc logaddexp2 special_entr",
-    # Reductions and products
-    "aminmax count_nonzero.dim_IntList nansum trace addr linalg_cross dist renorm _euclidean_dist",
-    "_addmm_activation _weight_norm_interface norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype",
-    # Losses
+    "logaddexp2 trace linalg_cross dist renorm _euclidean_dist norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype",
     "binary_cross_entropy_backward soft_margin_loss soft_margin_loss_backward",
-    # Moving elements
-    "pixel_shuffle pixel_unshuffle channel_shuffle rot90 diag_embed diagonal_backward block_diag im2col col2im",
-    "unfold_backward affine_grid_generator grid_sampler_2d",
+    "_addmm_activation _weight_norm_interface im2col col2im affine_grid_generator grid_sampler_2d",
 )
-DECOMPOSITIONS.update({op: decomposition_table[op] for names in _FAMILIES for op in overloads(names)})
-
 # PyTorch's C++ writes these in terms of other ops, for any device.
 _PORTABLE = {
     torch._C.DispatchKey.CompositeExplicitAutograd: (
@@ -38,12 +32,14 @@ _PORTABLE = {
         "unbind_copy.int unfold_copy unsqueeze_copy view_copy",
     ),
 }
+
+
+def _of_floats(op: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+    require(x.is_floating_point())
+    return decomposition_table[op](x, *args, **kwargs)
+
+
+DECOMPOSITIONS.update({op: decomposition_table[op] for op in overloads(" ".join(_OF_ANY_TYPE))})
+DECOMPOSITIONS.update({op: partial(_of_floats, op) for op in overloads(" ".join(_OF_FLOATS))})
 for _key, _families in _PORTABLE.items():
     DECOMPOSITIONS.update({op: partial(op._op_dk, _key) for op in overloads(" ".join(_families))})
-
-
-def _norms(tensors: Sequence[Any], order: float = 2, dtype: Any = None) -> list[Any]:
-    return [torch.linalg.vector_norm(x, order, dtype=dtype) for x in tensors]
-
-
-DECOMPOSITIONS[aten._foreach_norm.Scalar] = _norms

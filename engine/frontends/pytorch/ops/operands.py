@@ -44,6 +44,7 @@ def fitted(value: Value, dtype: DType) -> Any:
     """As `converted`, for the ops that refuse a number which the type cannot hold."""
     if not isinstance(value, Tensor) and dtype is not BOOL:
         low, high = _limits(dtype)
+        low = -high if dtype.kind == "u" and isinstance(value, int) else low  # such an integer wraps round
         require(low <= value <= high or (dtype.kind == "f" and not math.isfinite(value)))
     return converted(value, dtype)
 
@@ -138,6 +139,5 @@ def _common(a: DType, b: DType) -> DType:
 
 @cache
 def _limits(dtype: DType) -> tuple[float, float]:
-    """An unsigned type also takes negative numbers, which wrap round."""
     info = (torch.finfo if dtype.kind == "f" else torch.iinfo)(_TORCH_TYPES[dtype])
-    return -info.max if dtype.kind == "u" else info.min, info.max
+    return info.min, info.max

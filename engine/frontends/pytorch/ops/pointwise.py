@@ -24,12 +24,10 @@ from kprof.engine.library.indexed import checked
 from kprof.engine.tensor.tensor import Tensor
 
 
-def _operands(dtype: DType, *values: Value) -> list[Any]:
-    """The operands of one step of arithmetic. A number or a 0-d tensor is not rounded to a 16-bit type first."""
-    carried = accumulator(dtype)
-    if carried is not dtype and not all(isinstance(x, Tensor) and x.dtype is dtype for x in values):
-        values, dtype = tuple(cast(x, dtype) if isinstance(x, Tensor) and x.shape else x for x in values), carried
-    return [converted(x, dtype) for x in values]
+def _factors(dtype: DType, a: Value, b: Value) -> tuple[Any, Any]:
+    """The operands of a product or a quotient. If the second is a scalar, it is not rounded to a 16-bit type."""
+    carried = dtype if isinstance(b, Tensor) and b.shape else accumulator(dtype)
+    return converted(converted(a, dtype), carried), converted(b, carried)
 
 
 # Arithmetic
@@ -40,15 +38,14 @@ def _sum(op: str, out: Spec, a: Value, b: Value, alpha: Number = 1) -> Tensor:
     require(out.dtype is BOOL or not isinstance(alpha, bool))
     require(op == "add" or not any(x.dtype is BOOL if isinstance(x, Tensor) else type(x) is bool for x in (a, b)))
     if alpha == 1:
-        return apply(op, *_operands(out.dtype, a, b))
-    dtype = accumulator(out.dtype)
-    return apply(op, converted(a, dtype), constant(b, dtype) * fitted(alpha, dtype))
+        return apply(op, converted(a, out.dtype), converted(b, out.dtype))
+    return apply(op, wide(constant(a, out.dtype)), wide(constant(b, out.dtype)) * fitted(alpha, out.dtype))
 
 
 entry("add.Tensor add.Scalar")(partial(_sum, "add"))
 entry("sub.Tensor sub.Scalar")(partial(_sum, "sub"))
 entry("rsub.Tensor rsub.Scalar")(lambda out, a, b, alpha=1: _sum("sub", out, b, a, alpha))
-entry("mul.Tensor mul.Scalar")(lambda out, a, b: apply("mul", *_operands(out.dtype, a, b)))
+entry("mul.Tensor mul.Scalar")(lambda out, a, b: apply("mul", *_factors(out.dtype, a, b)))
 
 
 def _divisor(name: str, dtype: DType, value: Any) -> Any:
@@ -64,7 +61,7 @@ def _divisor(name: str, dtype: DType, value: Any) -> Any:
 
 @entry("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode")
 def _div(out: Spec, a: Value, b: Value, rounding_mode: str | None = None) -> Tensor:
-    x, y = _operands(out.dtype, a, b)
+    x, y = _factors(out.dtype, a, b)
     if rounding_mode is None:
         return apply("div", x, y)
     y = _divisor("div", out.dtype, y)
@@ -101,13 +98,13 @@ def power(x: Tensor, exponent: Number) -> Tensor:
 
 @entry("pow.Tensor_Scalar")
 def _pow_number(out: Spec, x: Tensor, exponent: Number) -> Tensor:
-    require(out.dtype is not BOOL and (exponent >= 0 or out.dtype.kind == "f"))
+    require(promoted(x, exponent) is not BOOL and (exponent >= 0 or out.dtype.kind == "f"))
     return power(wide(cast(x, out.dtype)), fitted(exponent, out.dtype))
 
 
 @entry("pow.Tensor_Tensor pow.Scalar")
 def _pow(out: Spec, a: Value, b: Tensor) -> Tensor:
-    require(out.dtype is not BOOL)
+    require(promoted(a, b) is not BOOL)
     base, exponent = constant(a, out.dtype), cast(b, out.dtype)
     if out.dtype.kind != "i":
         return apply("pow", base, exponent)
@@ -128,7 +125,8 @@ def _addcmul(out: Spec, x: Tensor, a: Tensor, b: Tensor, value: Number = 1) -> T
 def _addcdiv(out: Spec, x: Tensor, a: Tensor, b: Tensor, value: Number = 1) -> Tensor:
     require("f" in (a.dtype.kind, b.dtype.kind))
     dtype = accumulator(out.dtype)
-    return cast(x, dtype) + cast(a, dtype) * fitted(value, dtype) / cast(b, dtype)
+    scaled: Tensor = cast(a, dtype) * fitted(value, dtype)
+    return cast(x, dtype) + scaled / cast(b, dtype)
 
 
 @entry("lerp.Scalar lerp.Tensor")
