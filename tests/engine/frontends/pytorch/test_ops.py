@@ -113,8 +113,8 @@ def test_a_mistake_raises_pytorchs_type_of_error(capture, case):
 
 def test_bias_norm_and_activation_stay_in_the_kernel_of_their_product(capture):
     nn = torch.nn
-    layers = nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Linear(8, 8), nn.GELU(), nn.LayerNorm(8)
+    layers = nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.LayerNorm(8), nn.Linear(8, 8), nn.GELU()
     model, x = nn.Sequential(*layers).eval(), torch.randn(1, 4, 8, 8)
     with capture() as run, torch.no_grad():
         model(x)
-    assert [kernel.name for kernel in run.trace.kernels] == ["conv_batch_norm_relu", "matmul_gelu", "layer_norm"]
+    assert [kernel.name for kernel in run.trace.kernels] == ["conv_batch_norm_relu", "layer_norm", "matmul_gelu"]
