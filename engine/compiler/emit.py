@@ -158,6 +158,8 @@ class _Emitter:
         return self._buffers.setdefault(self._homes.get(node, node), len(self._buffers))
 
     def _index(self, index: Index) -> Index:
+        if isinstance(index.offset, int) and all(isinstance(stride, int) for _, stride in index.terms):
+            return index
         return Index(self._size(index.offset), tuple((axis, self._size(stride)) for axis, stride in index.terms))
 
     def _size(self, size: Size) -> Size:

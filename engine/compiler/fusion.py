@@ -10,11 +10,12 @@ A constant border is never a member of its reader's kernel, whose loads keep wit
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from kprof.engine.core import symbolic
 from kprof.engine.core.symbolic import Size
 from kprof.engine.graph.node import Node, Operand
-from kprof.engine.graph.view import Shape, View, dense
+from kprof.engine.graph.view import REMEMBERED, Shape, View, dense
 from kprof.engine.ir.program import SOFTMAXES, Index
 
 Element = tuple[Index, ...]  # an element of a node, in terms of a kernel's axes
@@ -125,6 +126,7 @@ def _put_windows_first(group: Group) -> None:
         group.renumber([_along(order.index(axis)) for axis in sorted(order)], [group.extents[axis] for axis in order])
 
 
+@lru_cache(REMEMBERED)
 def _along(axis: int) -> Index:
     return Index(0, ((axis, 1),))
 
@@ -138,6 +140,7 @@ def _in_terms_of(axes: Sequence[Index], element: Element) -> Element:
     return tuple(found)
 
 
+@lru_cache(REMEMBERED)
 def flatten(view: View, element: Element) -> Index:
     """An element of a view, as a position in the storage."""
     flat = Index(view.offset)
@@ -209,11 +212,15 @@ def _axes_of(element: Element, shape: Shape, extents: Sequence[Size]) -> set[int
 
 def through(source: Operand, element: Element, extents: Sequence[Size]) -> Element | None:
     """The element of a source's node behind an element of its view, if no division is needed to find it."""
-    shape = source.node.shape
+    return _through(source.node.shape, source.view, element, tuple(extents))
+
+
+@lru_cache(REMEMBERED)
+def _through(shape: Shape, view: View, element: Element, extents: Shape) -> Element | None:
     whole = dense(shape)
-    if source.view == whole:
+    if view == whole:
         return element
-    flat = flatten(source.view, element)
+    flat = flatten(view, element)
     dims = [dim for dim, n in enumerate(shape) if n != 1]
     found, rest = [Index() for _ in shape], flat.offset
     for dim in dims:

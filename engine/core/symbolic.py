@@ -193,10 +193,7 @@ def bounds(size: Size) -> tuple[int, int]:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    total: Size = 1
-    for size in sizes:
-        total *= size
-    return total
+    return math.prod(sizes)
 
 
 def divide(size: Size, by: Size) -> "Size | None":

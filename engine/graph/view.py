@@ -1,12 +1,15 @@
 """A strided view of a storage. Reshaping, slicing and broadcasting are arithmetic on these."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from kprof.engine.core import symbolic
 from kprof.engine.core.symbolic import Size
 
 Shape = tuple[Size, ...]
+
+REMEMBERED = 4096  # answers of each pure function of shapes; a model asks the same few on every pass
 
 
 class View(NamedTuple):
@@ -22,16 +25,17 @@ class View(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        wanted = dense(self.shape).strides
-        return self.size == 0 or all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True))
+        return _is_contiguous(self.shape, self.strides)
 
     @property
     def repeats(self) -> bool:
         """Whether broadcasting shows some element more than once."""
-        return any(stride == 0 and n != 1 for n, stride in zip(self.shape, self.strides, strict=True))
+        return 0 in self.strides and any(
+            stride == 0 and n != 1 for n, stride in zip(self.shape, self.strides, strict=True)
+        )
 
     def permute(self, axes: Sequence[int]) -> "View":
-        return View(tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes), self.offset)
+        return View(tuple([self.shape[a] for a in axes]), tuple([self.strides[a] for a in axes]), self.offset)
 
     def insert(self, at: int, shape: Shape = (1,)) -> "View":
         """With new axes along which nothing changes."""
@@ -39,13 +43,7 @@ class View(NamedTuple):
         return View((*self.shape[:at], *shape, *self.shape[at:]), strides, self.offset)
 
     def broadcast_to(self, shape: Shape) -> "View":
-        if shape == self.shape:
-            return self
-        extra = len(shape) - len(self.shape)
-        if extra < 0 or any(n not in (1, wanted) for n, wanted in zip(self.shape, shape[extra:], strict=True)):
-            raise ValueError(f"cannot broadcast shape {self.shape} to shape {shape}")
-        strides = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
-        return View(shape, (*(0,) * extra, *strides), self.offset)
+        return self if shape == self.shape else _broadcast(self, shape)
 
     def reshape(self, shape: Shape) -> "View | None":
         """The same elements in row-major order, if strides can express that. The sizes must be equal."""
@@ -73,6 +71,22 @@ class View(NamedTuple):
         return View(shape, tuple(reversed(strides)), self.offset)
 
 
+@lru_cache(REMEMBERED)
+def _is_contiguous(shape: Shape, strides: Shape) -> bool:
+    wanted = dense(shape).strides
+    return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, wanted, strict=True))
+
+
+@lru_cache(REMEMBERED)
+def _broadcast(view: View, shape: Shape) -> View:
+    extra = len(shape) - len(view.shape)
+    if extra < 0 or any(n not in (1, wanted) for n, wanted in zip(view.shape, shape[extra:], strict=True)):
+        raise ValueError(f"cannot broadcast shape {view.shape} to shape {shape}")
+    strides = (0 if n == 1 else stride for n, stride in zip(view.shape, view.strides, strict=True))
+    return View(shape, (*(0,) * extra, *strides), view.offset)
+
+
+@lru_cache(REMEMBERED)
 def dense(shape: Shape) -> View:
     """The row-major view of a whole storage."""
     strides: list[Size] = []
@@ -83,6 +97,7 @@ def dense(shape: Shape) -> View:
     return View(shape, tuple(reversed(strides)))
 
 
+@lru_cache(REMEMBERED)
 def broadcast_shapes(what: str, *shapes: Shape) -> Shape:
     result: list[Size] = [1] * max(map(len, shapes), default=0)
     for shape in shapes:

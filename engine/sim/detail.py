@@ -111,7 +111,7 @@ class Detail:
         self._sums["gemm"] += 2 * int((rows["m"][gemm] * rows["k"][gemm] * rows["n"][gemm]).sum())
         self._sums["vector"] += int(rows["m"][vector].sum())
         self._sums["dma"] += int(rows["bytes"][dma].sum())
-        uses = np.unique(2 * rows["arg"][dma] + (kind[dma] == Kind.WRITE)).tolist()
+        uses = set((2 * rows["arg"][dma] + (kind[dma] == Kind.WRITE)).tolist())
         self._accesses.update((use >> 1, bool(use & 1)) for use in uses)
         # A PE's transfers overlap by their latency, which must count once.
         dma = dma[np.argsort(pe[dma], kind="stable")]

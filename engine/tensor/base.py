@@ -223,6 +223,8 @@ class TensorBase(Operators):
 
 
 def as_shape(shape: Any, wildcard: bool = False) -> Shape:
+    if type(shape) is tuple and all(type(n) is int and n >= 0 for n in shape):
+        return shape
     sizes = tuple(
         n if isinstance(n, Sym) else operator.index(n) for n in (shape if isinstance(shape, Iterable) else (shape,))
     )

@@ -31,7 +31,9 @@ def llama():
 
 
 def t5():
-    config = hf.T5Config(vocab_size=96, d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4, decoder_start_token_id=0)
+    config = hf.T5Config(
+        vocab_size=96, d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4, decoder_start_token_id=0
+    )
     inputs, labels = tokens()
     return hf.T5ForConditionalGeneration(config), {**inputs, "decoder_input_ids": inputs["input_ids"]}, labels
 

@@ -35,7 +35,9 @@ def view(rng, x):
 def partner(rng, x, pool):
     """Something to combine with `x`. PyTorch leaves most overlaps undefined, so this has none but the exact one."""
     apart = [each for each in pool if each.shape == x.shape and not torch._C._is_alias_of(each, x)]
-    return rng.choice([*apart, x, x.flip(list(range(x.dim()))), torch.tensor(2.0), torch.randint(-3, 4, x.shape).float()])
+    return rng.choice(
+        [*apart, x, x.flip(list(range(x.dim()))), torch.tensor(2.0), torch.randint(-3, 4, x.shape).float()]
+    )
 
 
 def write(rng, x, y):
