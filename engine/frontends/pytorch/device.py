@@ -1,10 +1,10 @@
 """Carrying out an op on the device: its tensors' twins, its results' layouts, and writes to its arguments."""
 
 import contextlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from kprof.engine.frontends.pytorch import host
@@ -117,7 +117,7 @@ class Call:
             shape, strides = (0,), (1,)
         if 0 in shape:
             return torch.empty_strided(shape, strides, dtype=dtype, device=META if is_meta else CPU)
-        if not fills(View(shape, strides), int(np.prod(shape))):
+        if not fills(View(shape, strides), math.prod(shape)):
             strides = torch.empty(shape, device=META).stride()
         made = self._laid_out(results, Layout(shape, strides, dtype))
         self._twins.append((None, Tensor._of(made, made.node.whole.view), None))
