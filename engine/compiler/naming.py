@@ -10,7 +10,7 @@ from kprof.engine.ir.program import SOFTMAXES
 _SILENT = ("cast", "copy", "assign", "fill", "arange", "")  # named only when nothing else happens
 _MOST_WORDS = 4
 _ARITHMETIC = {"add", "sub", "mul", "div", "pow", "neg"}
-_GELU_CUBIC = 0.044715
+_GELUS = {"tanh": (0.044715,), "erf": (2**0.5, 0.5**0.5)}  # each form's function, and the constants that give it away
 
 # What people write out by hand: its name, a choice of ops for each step that it needs, and ops that it absorbs.
 _IDIOMS: list[tuple[str, list[set[str]], set[str]]] = [
@@ -34,9 +34,10 @@ def kernel_name(nodes: Sequence[Node]) -> str:
             if all(step.intersection(words) for step in steps):
                 words = _replace(words, name, absorbed.union(*steps))
                 break
-    if "tanh" in words and _uses_constant(nodes, _GELU_CUBIC):
-        before = words[: next(at for at, word in enumerate(words) if word in ("mul", "pow", "tanh"))]
-        words = before + _replace(words[len(before) :], "gelu", {"tanh", *_ARITHMETIC})
+    for curve, constants in _GELUS.items():
+        if curve in words and any(_uses_constant(nodes, constant) for constant in constants):
+            before = words[: next(at for at, word in enumerate(words) if word in ("mul", "div", "pow", curve))]
+            words = before + _replace(words[len(before) :], "gelu", {curve, *_ARITHMETIC})
     words = list(dict.fromkeys(words))
     if len(words) > _MOST_WORDS:
         main = [node.label for node in nodes if node.kind in ("reduce", "matmul") and node.label in words]

@@ -11,7 +11,7 @@ from onnx.backend import base
 
 from kprof.engine.frontends.model import Dim, ModelError
 from kprof.engine.frontends.onnx import loading
-from kprof.engine.frontends.onnx.graph import NEWEST_OPSET
+from kprof.engine.frontends.onnx.steps import NEWEST_OPSET
 from kprof.engine.frontends.onnx.values import Unsupported
 
 

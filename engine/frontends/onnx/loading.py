@@ -11,13 +11,17 @@ from google.protobuf.message import DecodeError
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import NoValuesError
+from kprof.engine.core.site import here
 from kprof.engine.frontends.model import Dim, Input, ModelError
 from kprof.engine.frontends.onnx import weights
-from kprof.engine.frontends.onnx.building import build
-from kprof.engine.frontends.onnx.graph import Reader, shape_sources
+from kprof.engine.frontends.onnx.building import Scope, build
+from kprof.engine.frontends.onnx.reading import Reader
+from kprof.engine.frontends.onnx.steps import shape_sources
 from kprof.engine.frontends.onnx.values import Known, Unsupported, Value, dtype_of
 from kprof.engine.runtime import context
 from kprof.engine.tensor.tensor import Tensor
+
+_MOST_AXES = 16
 
 
 class OnnxModel:
@@ -44,7 +48,7 @@ class OnnxModel:
     def compute(self, feeds: Mapping[str, Any]) -> list[Value]:
         """Schedule all the outputs as one. A feed is an array, a list of them for a sequence, or `None`."""
         values = {name: _fed(name, feed, name in self._shape_sources) for name, feed in feeds.items()}
-        outputs = [_contiguous(output) for output in build(self.graph, values)]
+        outputs = [_contiguous(output) for output in build(self.graph, values, Scope(here()))]
         nodes = []
         for name, leaf in (
             pair for output in zip(self.graph.outputs, outputs, strict=True) for pair in _leaves(*output)
@@ -113,10 +117,13 @@ def _dim_name(dim: Any) -> str:
     return "" if dim.dim_param == "?" else str(dim.dim_param)  # some exporters call every open size "?"
 
 
-def _fed(name: str, feed: Any, folds: bool) -> Value:
+def _fed(name: str, feed: Any, makes_shapes: bool) -> Value:
+    """Only a few integers are taken for a shape. Any other input is data, and the work on it is the device's."""
     if isinstance(feed, list):
-        return tuple(_fed(f"{name}.{at}", item, folds) for at, item in enumerate(feed))
-    return None if feed is None else Known.of(feed, name, folds)
+        return tuple(_fed(f"{name}.{at}", item, makes_shapes) for at, item in enumerate(feed))
+    if feed is None:
+        return None
+    return Known.of(feed, name, makes_shapes and feed.dtype.kind in "iu" and feed.ndim <= 1 and feed.size <= _MOST_AXES)
 
 
 def _contiguous(value: Value) -> Value:

@@ -92,8 +92,9 @@ def _locate(proto: Any, name: str, size_bytes: int, path: Path | None) -> tuple[
         raise ModelError(f"{subject}; give the model's path, or load it with its external data")
     try:
         folder, file = path.parent.resolve(), (path.parent / location).resolve()
-        # The model's own file may be a link, as it is in a hub's cache.
-        if location != path.name and (Path(location).is_absolute() or not file.is_relative_to(folder)):
+        # In a hub's cache the model is a link itself, and its data are links into the folder that it really lies in.
+        is_inside = file.is_relative_to(folder) or (file.parent == path.resolve().parent and ".." not in location)
+        if Path(location).is_absolute() or not is_inside:
             how = "is an absolute path" if Path(location).is_absolute() else f"leads to {file}"
             raise ModelError(f"{subject}, which {how}; data outside the model's folder is refused")
         if not file.is_file():

@@ -14,8 +14,8 @@ from kprof.engine.tensor.tensor import Tensor
 
 
 @op("If", label="")
-def branch(condition: int, *, then_branch: Body, else_branch: Body) -> list[Value]:
-    return (then_branch if condition else else_branch).run()
+def branch(condition: Any, *, then_branch: Body, else_branch: Body) -> list[Value]:
+    return (then_branch if on_host(condition).item() else else_branch).run()
 
 
 @op("Loop", label="")

@@ -9,7 +9,7 @@ import numpy as np
 from kprof.engine.core.dtypes import F64, DType
 from kprof.engine.frontends.onnx.ops.arrays import apply, cast, dtype, filled, widened
 from kprof.engine.frontends.onnx.ops.table import Data, Single, op
-from kprof.engine.library import elementwise
+from kprof.engine.library import elementwise, indexed
 from kprof.engine.tensor.tensor import Tensor
 
 _SAME_NAME = (
@@ -59,16 +59,22 @@ def mean(*operands: Tensor) -> Any:
 def divide(a: Data, b: Data) -> Any:
     if dtype(a).kind == "f":
         return apply("div", a, b)
-    if isinstance(a, Tensor):
-        return elementwise.divide_toward_zero(a, b)
-    if not np.all(b):
-        raise ZeroDivisionError("it divides an integer by zero")
-    return (a - np.fmod(a, b)) // b
+    b = _divisor(b, "Div")
+    return elementwise.divide_toward_zero(a, b) if isinstance(a, Tensor) else (a - np.fmod(a, b)) // b
 
 
 @op("Mod")
 def modulo(a: Data, b: Data, *, fmod: Literal[0, 1] = 0) -> Any:
-    return apply("fmod" if fmod else "mod", a, b)
+    return apply("fmod" if fmod else "mod", a, b if dtype(b).kind == "f" else _divisor(b, "Mod"))
+
+
+def _divisor(b: Any, name: str) -> Any:
+    message = "an integer is divided by zero"
+    if isinstance(b, Tensor):
+        return indexed.checked(b, b != 0, name, message)
+    if not np.all(b):
+        raise ZeroDivisionError(message)
+    return b
 
 
 @op("Reciprocal", label="div")

@@ -7,15 +7,16 @@ from typing import Any, Literal
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kprof.engine.core import ops
-from kprof.engine.core.dtypes import BOOL, F64, I64
+from kprof.engine.core.dtypes import BOOL, F16, F64, I64
 from kprof.engine.frontends.onnx.ops.arrays import along, apply, cast, dtype, filled, flipped, positions, widened
 from kprof.engine.frontends.onnx.ops.elementwise import divide
-from kprof.engine.frontends.onnx.ops.table import Data, Ints, op
+from kprof.engine.frontends.onnx.ops.table import Data, Ints, Op, op
 from kprof.engine.library import indexed, ordering, padding, scans
 from kprof.engine.tensor.tensor import Tensor
 
 Axes = tuple[int, ...]
 LossReduction = Literal["none", "sum", "mean"]
+_LARGEST_F16 = 65504
 
 
 def _sum(x: Any, axes: Axes) -> Any:
@@ -114,20 +115,34 @@ def _softmax_axes(x: Tensor, axis: int | None, version: int) -> Axes:
 
 
 @op("Softmax")
-def softmax(x: Tensor, *, axis: int | None = None, version: int) -> Tensor:
-    return x.softmax(_softmax_axes(x, axis, version)) if x.size else x
+def softmax(x: Tensor, *, axis: int | None = None, version: int) -> Any:
+    if not x.size:
+        return x
+    axes = _softmax_axes(x, axis, version)
+    if x.dtype is not F16 or math.prod(x.shape[at] for at in axes) > _LARGEST_F16:
+        return x.softmax(axes)
+    # ONNX defines it by steps that each round, and its tests tell that from rounding once. This sum cannot overflow.
+    powers = (x - x.max(axes, keepdims=True)).exp()
+    return powers / _sum(powers, axes)
 
 
 @op("LogSoftmax")
 def log_softmax(x: Tensor, *, axis: int | None = None, version: int) -> Any:
+    return _log_softmax(x, axes=_softmax_axes(x, axis, version))
+
+
+def _log_softmax(x: Tensor, *, axes: Ints) -> Any:
     if not x.size:
         return x
-    axes, wide = _softmax_axes(x, axis, version), widened(x)
+    axes, wide = tuple(axes), widened(x)
     shifted = wide - wide.max(axes, keepdims=True)
     # The largest term is 1, and is kept out of the sum: beside it, the rest of a near certainty would round to 0.
     ties = cast(shifted == 0, wide.dtype)
     rest = _sum(shifted.exp() - ties, axes) + (_sum(ties, axes) - 1)
     return cast(shifted - apply("log1p", rest), x.dtype)
+
+
+SPELT_LOG_SOFTMAX = Op(_log_softmax, "log_softmax", 1)
 
 
 @op("Hardmax")
@@ -170,6 +185,6 @@ def cross_entropy(
     ignore_index: int | None = None,
     reduction: LossReduction = "mean",
 ) -> list[Any]:
-    logs = log_softmax(widened(x), axis=1, version=13)
+    logs = _log_softmax(widened(x), axes=[1])
     loss = nll_loss(logs, target, weight, ignore_index=ignore_index, reduction=reduction)
     return [cast(loss, x.dtype), cast(logs, x.dtype)]

@@ -137,7 +137,8 @@ def grid_sample(
 ) -> Any:
     if grid.ndim != x.ndim or grid.shape[-1] != x.ndim - 2 or grid.shape[0] != x.shape[0]:
         raise ValueError(f"a grid of shape {grid.shape} does not fit shape {x.shape}")
-    kind, taps = mode.removeprefix("bi"), []
+    kind = mode.removeprefix("bi")
+    taps: list[list[tuple[Tensor, int, Any]]] = []
     for at, n in enumerate(x.shape[2:]):
         unit = widened(grid[..., -1 - at]) + 1  # the grid lists the last axis first
         place = unit / 2 * (n - 1) if align_corners else (unit * n - 1) / 2

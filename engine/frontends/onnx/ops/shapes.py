@@ -156,7 +156,7 @@ def sliced(x: Data, starts: Ints, ends: Ints, axes: Ints | None = None, steps: I
 
 @op("Pad", oldest=2)
 def pad(
-    x: Data,
+    x: Tensor,
     pads: Ints,
     value: Single = None,
     axes: Ints | None = None,
@@ -166,7 +166,7 @@ def pad(
     axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
     if len(pads) != 2 * len(axes):
         raise ValueError(f"it has {len(pads)} pads for {len(axes)} axes")
-    x, grown = x if isinstance(x, Tensor) else Tensor(x), [(0, 0)] * x.ndim
+    grown = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         grown[axis] = before, after
     if mode != "constant":  # what is cut off goes first, and is not reflected

@@ -105,7 +105,17 @@ def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: Literal[0, 1] = 0,
 
 @op("AveragePool", label="avg_pool")
 def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **layout: Any) -> Tensor:
-    return pooling.avg_pool(x, *_geometry(x, **layout), _rounds_up(ceil_mode, layout), bool(count_include_pad))
+    found = _geometry(x, **layout)
+    y = pooling.avg_pool(x, *found, _rounds_up(ceil_mode, layout), bool(count_include_pad))
+    # What a last window reaches beyond the pads is not counted, as in PyTorch and ONNX Runtime. ONNX's reference
+    # counts it, and with dilations, which PyTorch lacks, there is nothing to decide between the two.
+    axes = zip(y.shape[2:], found.strides, found.spans, x.shape[2:], found.pads, strict=True)
+    overhangs = any((size - 1) * step + span > n + sum(pad) for size, step, span, n, pad in axes)
+    if count_include_pad and overhangs and max(found.dilations) > 1:
+        raise NotImplementedError(
+            "AveragePool with count_include_pad and dilated windows past the pads is not supported"
+        )
+    return y
 
 
 @op("LpPool", oldest=2)

@@ -7,44 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
 from kprof.engine.frontends.model import ModelError
 from kprof.engine.frontends.onnx import weights
+from kprof.engine.frontends.onnx.idioms import recognised
 from kprof.engine.frontends.onnx.ops import OPS
-from kprof.engine.frontends.onnx.ops.table import Op, snake_case
+from kprof.engine.frontends.onnx.ops.table import snake_case
+from kprof.engine.frontends.onnx.steps import NEWEST_OPSET, Graph, Step, checked_schema, describe
 from kprof.engine.frontends.onnx.values import Known, Unsupported, dtype_of
 
-NEWEST_OPSET = 29  # the last one whose changes the table of ops follows
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
-
-
-@dataclass(frozen=True)
-class Step:
-    """A node. It runs an op of the table, which has a `schema`, or the `body` of one of the model's functions."""
-
-    node: Any  # its attributes no longer refer to those of a function around it
-    opset: int
-    attributes: Mapping[str, Any]
-    reads: tuple[str, ...]  # its inputs, and what its subgraphs take from around them
-    op: Op | None = None
-    schema: Any = None
-    body: "Graph | None" = None
-    last_uses: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return _describe(self.node)
-
-
-@dataclass(frozen=True)
-class Graph:
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    constants: Mapping[str, Known]
-    steps: tuple[Step, ...]
-    captured: tuple[str, ...]  # the names that it takes from the graphs around it
-    declared_outputs: tuple[Any, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -143,14 +116,15 @@ class Reader:
             steps.append(self._step(_with_arguments(node, context.arguments), context, visible))
             for name in node.input:
                 if name not in visible:
-                    raise ModelError(f"{_describe(node)} reads {name!r}, which nothing before it defines")
+                    raise ModelError(f"{describe(node)} reads {name!r}, which nothing before it defines")
             for name in filter(None, node.output):
                 if name in own:
-                    raise ModelError(f"{_describe(node)} defines {name!r} a second time")
+                    raise ModelError(f"{describe(node)} defines {name!r} a second time")
                 own.add(name)
                 visible.add(name)
         if missing := [name for name in outputs if name not in visible]:
             raise ModelError(f"nothing defines the output {missing[0]!r}")
+        steps = recognised(steps)
         # A tensor that is still held gets memory of its own, so each is dropped after the last step that reads it.
         used = dict.fromkeys(outputs)
         for at, step in reversed(list(enumerate(steps))):
@@ -165,7 +139,7 @@ class Reader:
         function = self._functions.get((node.domain, node.op_type, node.overload))
         if function is not None:
             if len(node.input) > len(function.input) or len(node.output) > len(function.output):
-                raise ModelError(f"{_describe(node)} has more inputs or outputs than its function")
+                raise ModelError(f"{describe(node)} has more inputs or outputs than its function")
             return Step(node, 0, {}, tuple(node.input), body=self._function(function, node, {}, context))
         name = f"{domain}.{node.op_type}" if domain else node.op_type
         attributes = {}
@@ -179,7 +153,7 @@ class Reader:
                 raise Unsupported(name)
             if domain not in context.opsets:
                 raise ModelError(f"{step} is of the domain {domain or 'ai.onnx'}, for which no opset is imported")
-            return replace(step, op=OPS[name], schema=_schema(step, OPS[name], domain))
+            return replace(step, op=OPS[name], schema=checked_schema(step, OPS[name], domain))
         return step
 
     def _attribute(self, attribute: Any, node: Any, context: _Context, visible: Collection[str]) -> Any:
@@ -197,55 +171,6 @@ class Reader:
         if attribute.type == kinds.INT and attribute.name in _DTYPE_ATTRIBUTES and not _domain(node.domain):
             return dtype_of(attribute.i) if attribute.i else None
         return onnx.helper.get_attribute_value(attribute)
-
-
-def shape_sources(graph: Graph) -> set[str]:
-    """The names whose values end up as shapes, axes and the like, through ops that the host can fold."""
-    found: set[str] = set()
-    for step in reversed(graph.steps):
-        if step.op:
-            is_needed = not found.isdisjoint(step.node.output)
-            for at, name in enumerate(step.node.input):
-                if step.op.binds(at) or (is_needed and step.op.folds(at)):
-                    found.add(name)
-    return found
-
-
-def _schema(step: Step, op: Op, domain: str) -> Any:
-    """The op as the step's opset defines it, once the step has been checked against that."""
-    node, defs = step.node, onnx.defs
-    if not domain and step.opset > defs.onnx_opset_version():
-        raise Unsupported(f"opset {step.opset} (the newest is {min(NEWEST_OPSET, defs.onnx_opset_version())})")
-    if not 0 < step.opset <= np.iinfo(np.int32).max or not defs.has(node.op_type, step.opset, domain):
-        raise ModelError(f"opset {step.opset} has no op {node.op_type}")
-    schema = defs.get_schema(node.op_type, step.opset, domain)
-    if not op.oldest <= schema.since_version <= (1 if domain else NEWEST_OPSET):
-        raise Unsupported(f"{node.op_type} of opset {schema.since_version}")
-    for what, names, formal, least, most in (
-        ("input", node.input, schema.inputs, schema.min_input, schema.max_input),
-        ("output", node.output, schema.outputs, schema.min_output, schema.max_output),
-    ):
-        if not least <= len(names) <= most:
-            bound = f"at least {least}" if len(names) < least else f"at most {most}"
-            raise ModelError(f"{step} has {len(names)} {what}s, and takes {bound}")
-        for name, parameter in zip(names, formal, strict=False):
-            if not name and parameter.option.name == "Single":
-                raise ModelError(f"{step} lacks its {what} {parameter.name}")
-    given, declared = {each.name: each.type for each in node.attribute}, schema.attributes
-    for name, attribute in declared.items():
-        if attribute.required and name not in given:
-            raise ModelError(f"{step} lacks its attribute {name}")
-        if name in given and given[name] != int(attribute.type):
-            raise ModelError(f"the attribute {name} of {step} must be of the type {attribute.type.name.lower()}")
-    for name in given:
-        if name not in declared:
-            raise ModelError(f"{step} has the attribute {name}, which that op lacks in opset {step.opset}")
-        if not op.takes(snake_case(name)):
-            raise Unsupported(f"{node.op_type} with {name}")
-    for name, choices in op.choices.items():
-        if name in step.attributes and step.attributes[name] not in choices:
-            raise Unsupported(f"{node.op_type} with {name}={step.attributes[name]}")
-    return schema
 
 
 def _check_type(declared: Any) -> None:
@@ -278,9 +203,3 @@ def _opsets(owner: Any) -> dict[str, int]:
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
-
-
-def _describe(node: Any) -> str:
-    if node.name or not node.output:
-        return f"the {node.op_type} node {node.name!r}"
-    return f"the {node.op_type} node that makes {node.output[0]!r}"
