@@ -68,7 +68,9 @@ def _tables(trace: Trace) -> list[Table]:
     found = [_time_by(trace, "kernel", groups["kernel"])]
     if any(group.key.value for group in groups["innermost"]):
         found.append(_time_by(trace, "region", groups["innermost"]))
-    found += [_time_by(trace, "line", groups["line"]), _copies(trace), _memory(trace), _arenas(trace)]
+    if any(group.key.value for group in groups["line"]):  # a model file has no lines
+        found.append(_time_by(trace, "line", groups["line"]))
+    found += [_copies(trace), _memory(trace), _arenas(trace)]
     return [table for table in found if table.rows]
 
 

@@ -102,7 +102,8 @@ def _unrolled(
             shown[step] = new[0] if lengths is None else (step < lengths).where(new[0], 0)
             states = new if lengths is None else [(step < lengths).where(*two) for two in zip(new, states, strict=True)]
         outputs.append(shown)
-        finals.append(states)
+        # A sequence of no steps ends in zeros, as in ONNX Runtime; ONNX does not say.
+        finals.append(states if lengths is None else [(lengths > 0).where(state, 0) for state in states])
     y = Tensor.stack([shown[step] for step in range(steps) for shown in outputs]).reshape(steps, ways, batch, hidden)
     last = [Tensor.stack(each, 1 if layout else 0) for each in zip(*finals, strict=True)]
     return [cast(each, inputs[0].dtype) for each in (y.transpose(2, 0, 1, 3) if layout else y, *last)]

@@ -18,16 +18,16 @@ WEIGHT = np.random.default_rng(0).standard_normal((4, 4)).astype(np.float32)
 
 @pytest.fixture
 def block(parse):
-    """A linear layer, GELU and a layer norm, as an exporter of opset 11 writes them."""
+    """A layer norm, a linear layer and GELU, as an exporter of opset 11 writes them."""
     model = parse(
-        """(float[n, 4] x) => (float[n, 4] y)
+        """(float[n, 4] x) => (float[n, 8] y)
         <float root = {1.4142135}, float one = {1}, float half = {0.5}, float two = {2}, float eps = {1e-5}> {
-            ["/block/fc/MatMul"] h = MatMul(x, w)
-            ["/block/act/Div"] a = Div(h, root)  ["/block/act/Erf"] b = Erf(a)  ["/block/act/Add"] c = Add(b, one)
-            ["/block/act/Mul"] d = Mul(h, c)  ["/block/act/Mul_1"] g = Mul(d, half)
-            ["/block/norm/ReduceMean"] m = ReduceMean<axes=[-1]>(g)  ["/block/norm/Sub"] s = Sub(g, m)
+            ["/block/norm/ReduceMean"] m = ReduceMean<axes=[-1]>(x)  ["/block/norm/Sub"] s = Sub(x, m)
             ["/block/norm/Pow"] p = Pow(s, two)  ["/block/norm/ReduceMean_1"] v = ReduceMean<axes=[-1]>(p)
-            ["/block/norm/Add"] e = Add(v, eps)  ["/block/norm/Sqrt"] r = Sqrt(e)  ["/block/norm/Div"] y = Div(s, r)
+            ["/block/norm/Add"] e = Add(v, eps)  ["/block/norm/Sqrt"] r = Sqrt(e)  ["/block/norm/Div"] g = Div(s, r)
+            ["/block/fc/MatMul"] h = MatMul(g, w)
+            ["/block/act/Div"] a = Div(h, root)  ["/block/act/Erf"] b = Erf(a)  ["/block/act/Add"] c = Add(b, one)
+            ["/block/act/Mul"] d = Mul(h, c)  ["/block/act/Mul_1"] y = Mul(d, half)
         }""",
         11,
     )
@@ -39,7 +39,7 @@ def test_kernels_are_fused_and_named_and_lie_in_their_nodes_regions(capture, blo
     with capture() as run, kprof.region("mine"):
         Backend.run_model(block, [X])
     found = [(launch.name, launch.region) for launch in run.trace.kernels]
-    assert found == [("matmul_gelu", "mine/block/fc"), ("layer_norm", "mine/block/norm")]
+    assert found == [("layer_norm", "mine/block/norm"), ("matmul_gelu", "mine/block/fc")]
     assert run.trace.scalar("SELECT count(*) FROM regions WHERE name = 'block'") == 1
 
 
@@ -49,7 +49,7 @@ def test_weights_are_uploaded_once_and_only_they_and_the_outputs_are_pinned(capt
         first, second = prepared.run([X]), prepared.run({"x": X[:2]})
     np.testing.assert_allclose(second["y"], first[0][:2], atol=1e-6)
     buffers = run.trace.rows(schema.Buffer)
-    assert sorted(buffer.name for buffer in buffers if buffer.arena_id is None) == ["w", "y", "y"]
+    assert sorted(buffer.name for buffer in buffers if buffer.pinned) == ["w", "y", "y"]
     assert [buffer.name for buffer in buffers].count("x") == 2
 
 
@@ -176,12 +176,13 @@ def test_a_wrong_input_names_what_the_model_expects(block, inputs, message):
 @pytest.mark.parametrize("node", ["Gather(x, i)", "GatherElements(x, i)", "GatherND(x, i)", "ScatterElements(x, i, u)"])
 @pytest.mark.parametrize("stored", [False, True])
 def test_an_index_out_of_range_is_an_error(capture, parse, node, index, stored):
-    text = f'(float[3, 4] x, int64[1, 1] i) => (y) <int64[1, 1] i = {{{index}}}, float[1, 1] u = {{1}}> {{ ["pick"] y = {node} }}'
+    text = f"""(float[3, 4] x, int64[1, 1] i) => (y) <int64[1, 1] i = {{{index}}}, float[1, 1] u = {{1}}> {{
+        ["pick"] y = {node} }}"""
     with pytest.raises(kprof.KprofError, match=f"(?s)(?=.*pick).*index {index} "), capture():
         Backend.run_model(parse(text), [X] if stored else [X, np.array([[index]])])
 
 
 def test_without_the_extra_the_import_names_the_install_command():
-    code = "import sys; sys.modules['onnx'] = None; from kprof import *; import kprof; kprof.onnx"
+    code = "import sys; sys.modules['onnx'] = None; import kprof; kprof.onnx"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
     assert done.stderr.endswith("kprof.onnx needs the onnx extra: pip install '.[onnx]'\n")

@@ -42,7 +42,7 @@ def test_a_file_runs_with_its_weights_inside_or_beside_it(save, location):
 @pytest.mark.parametrize("location", [None, "weights.bin"])
 def test_a_run_without_values_brings_no_weight_into_memory(capture, save, location):
     model = load(save(location))
-    with capture(values=False) as run:
+    with capture(values=False):
         model.run({"x": X[:1]})  # whatever is imported or set up on first use
     with capture(values=False) as run:
         tracemalloc.start()
@@ -56,7 +56,12 @@ def test_a_run_without_values_brings_no_weight_into_memory(capture, save, locati
 @pytest.mark.parametrize("way", ["absolute", "parent", "link", "linked folder"])
 def test_data_outside_the_models_folder_is_refused(save, tmp_path, way):
     outside = tmp_path / "outside.bin"
-    locations = {"absolute": str(outside), "parent": "../outside.bin", "link": "link", "linked folder": "up/outside.bin"}
+    locations = {
+        "absolute": str(outside),
+        "parent": "../outside.bin",
+        "link": "link",
+        "linked folder": "up/outside.bin",
+    }
     path = save(locations[way], outside.name)
     (path.parent / "link").symlink_to(outside)
     (path.parent / "up").symlink_to(tmp_path)
@@ -100,7 +105,8 @@ def test_a_spoilt_file_names_the_cause(save, spoil, message):
 
 def test_a_file_with_a_changed_byte_runs_or_is_refused_and_nothing_else(tmp_path, parse):
     text = """(float[2, 3] x) => (y) <int64[1] k = {1}> {
-        ["/a/T"] t = Transpose<perm=[1, 0]>(x) c = Constant<value=float[2] {1, 2}>() p = Mul(t, c) y = ReduceSum(p, k) }"""
+        ["/a/T"] t = Transpose<perm=[1, 0]>(x) c = Constant<value=float[2] {1, 2}>()
+        p = Mul(t, c) y = ReduceSum(p, k) }"""
     data, path, random = parse(text).SerializeToString(), tmp_path / "model.onnx", np.random.default_rng(0)
     refused = 0
     for at in range(len(data)):

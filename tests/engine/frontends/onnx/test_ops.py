@@ -25,7 +25,7 @@ def i64(*values):
 
 
 X, IMAGE, ODD = floats(2, 3, 4), floats(2, 4, 7, 6), f32(np.nan, np.inf, -np.inf, 0, -2.5, 0.5, 100)
-STEPS = {"x": floats(4, 3, 2), "n": np.array([4, 1, 3], np.int32), "h": floats(2, 3, 5)}
+STEPS = {"x": floats(4, 3, 2), "n": np.array([4, 0, 3], np.int32), "h": floats(2, 3, 5)}
 LOOP_BODY = """g (int64 i, bool c, float[2, 3, 4] s) => (bool more, float[2, 3, 4] t, float top) {
     t = Add(s, x) top = ReduceMax<keepdims=0>(t) more = Less(top, limit) }"""
 SCAN_BODY = "g (float[2, 4] s, float[2, 4] row) => (float[2, 4] t, float[2, 4] u) { t = Add(s, row) u = Neg(t) }"
@@ -44,7 +44,12 @@ CASES = [
     ("y = ReduceMean(x, a) z = ReduceProd(x, a)", {"x": i64(-7, 2, 1, -3).reshape(2, 2), "a": i64(1)}, 18, NEWEST),
     ("y, z = Split<axis=-1, split=[1, 3]>(x)", {"x": X}, 11, 11),
     ("y, z = Split<axis=1, num_outputs=2>(x)", {"x": X}, 18, NEWEST),
-    ("y = Slice(x, s, e, a, d)", {"x": X, "s": i64(-9, 9), "e": i64(-99, 0), "a": i64(1, -1), "d": i64(-1, -2)}, 11, 13),
+    (
+        "y = Slice(x, s, e, a, d)",
+        {"x": X, "s": i64(-9, 9), "e": i64(-99, 0), "a": i64(1, -1), "d": i64(-1, -2)},
+        11,
+        13,
+    ),
     ("y = Div(a, b) z = Mod(a, b) v = Mod<fmod=1>(a, b)", {"a": i64(7, -7, 7, -7), "b": i64(2, 2, -2, -2)}, 13, 13),
     ("y = Round(x) z = IsInf<detect_negative=0>(x) v = Cast<to=9>(x)", {"x": ODD}, 11, 11),
     ("y = Softplus(x) z = Elu<alpha=2.0>(x) v = LeakyRelu(x)", {"x": ODD[1:]}, 11, 11),
@@ -61,18 +66,43 @@ CASES = [
     ("y = AveragePool<kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1>(x)", {"x": IMAGE}, 19, 26),
     ("y = BatchNormalization(x, a, b, b, c)", {"x": X, "a": floats(3), "b": floats(3), "c": f32(1, 2, 3)}, 11, NEWEST),
     ("y, z, v = LayerNormalization<axis=1>(x, a, b)", {"x": X, "a": floats(3, 4), "b": floats(3, 4)}, 17, NEWEST),
-    ('y = Resize<mode="cubic">(x, r, s) z = Resize(x, r, s)', {"x": IMAGE, "r": f32(), "s": f32(1, 1, 0.6, 2.5)}, 11, 13),
+    (
+        'y = Resize<mode="cubic">(x, r, s) z = Resize(x, r, s)',
+        {"x": IMAGE, "r": f32(), "s": f32(1, 1, 0.6, 2.5)},
+        11,
+        13,
+    ),
     ('y = GridSample<padding_mode="reflection">(x, g)', {"x": IMAGE, "g": floats(2, 3, 3, 2)}, 16, 17),
     ("q, y, z = DynamicQuantizeLinear(x) v = DequantizeLinear(q, y, z)", {"x": X}, 11, 11),
-    ('y, z, v = LSTM<hidden_size=5, direction="bidirectional", clip=0.5>(x, w, r, b, n, h, h)', STEPS | weights(4), 17, 17),
+    (
+        'y, z, v = LSTM<hidden_size=5, direction="bidirectional", clip=0.5>(x, w, r, b, n, h, h)',
+        STEPS | weights(4),
+        17,
+        17,
+    ),
     ('y, z = GRU<hidden_size=5, direction="bidirectional">(x, w, r, b, n, h)', STEPS | weights(3), 11, 11),
-    ("y = Attention<is_causal=1>(x, k, k) z = Attention<softcap=2.0>(x, k, k)", {"x": IMAGE, "k": IMAGE[:, :2]}, 23, 26),
-    (f"y, z = Loop<body={LOOP_BODY}>(n, c, x)", {"x": X, "n": i64(9), "c": np.array(True), "limit": np.array(5, "f")}, 13, 13),
-    (f"y, z = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], body={SCAN_BODY}>(s, x)", {"x": X, "s": X[:, 0]}, 11, 11),
+    (
+        "y = Attention<is_causal=1>(x, k, k) z = Attention<softcap=2.0>(x, k, k)",
+        {"x": IMAGE, "k": IMAGE[:, :2]},
+        23,
+        26,
+    ),
+    (
+        f"y, z = Loop<body={LOOP_BODY}>(n, c, x)",
+        {"x": X, "n": i64(9), "c": np.array(True), "limit": np.array(5, "f")},
+        13,
+        13,
+    ),
+    (
+        f"y, z = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_input_directions=[1], body={SCAN_BODY}>(s, x)",
+        {"x": X, "s": X[:, 0]},
+        11,
+        11,
+    ),
     ("s = SplitToSequence<axis=1>(x) t = SequenceErase(s) y = ConcatFromSequence<axis=0>(t)", {"x": X}, 11, 11),
     ("y = NonZero(x) z, v = Unique<sorted=0>(x)", {"x": f32(3, 0, 1, 3, 0)}, 11, 11),
     ("y = Relu(x) z = ReduceSum(x) v = Concat<axis=1>(x, w)", {"x": floats(2, 0), "w": floats(2, 3)}, 13, 13),
-]  # fmt: skip
+]
 
 
 def each_opset():
@@ -101,8 +131,11 @@ def test_a_graph_gives_what_onnx_runtime_gives(parse, nodes, feeds, opset):
 @pytest.mark.parametrize("summed, exact", [(1, True), (0, False)])
 def test_a_log_softmax_in_steps_is_computed_whole_only_if_it_is_one(parse, summed, exact):
     text = f"""(float[2, 2] x) => (y) {{
-        m = ReduceMax<axes=[1]>(x) s = Sub(x, m) e = Exp(s) t = ReduceSum<axes=[{summed}]>(e) l = Log(t) y = Sub(s, l) }}"""
+        m = ReduceMax<axes=[1]>(x) s = Sub(x, m) e = Exp(s)
+        t = ReduceSum<axes=[{summed}]>(e) l = Log(t) y = Sub(s, l) }}"""
     x = np.array([[0, -20], [1, 2]], np.float64)
     shifted = x - x.max(1, keepdims=True)
     (got,) = Backend.run_model(parse(text, 11), [x.astype(np.float32)])
-    np.testing.assert_allclose(got, shifted - np.log(np.exp(shifted).sum(summed, keepdims=True)), 1e-5, 0 if exact else 1e-6)
+    np.testing.assert_allclose(
+        got, shifted - np.log(np.exp(shifted).sum(summed, keepdims=True)), 1e-5, 0 if exact else 1e-6
+    )
