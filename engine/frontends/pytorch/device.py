@@ -9,7 +9,7 @@ import torch
 
 from kprof.engine.frontends.pytorch import host
 from kprof.engine.frontends.pytorch.backlog import backlog
-from kprof.engine.frontends.pytorch.forms import form_of
+from kprof.engine.frontends.pytorch.forms import form_of, written_by
 from kprof.engine.frontends.pytorch.layouts import Layout, layout_of, layouts
 from kprof.engine.frontends.pytorch.mirror import CPU, META, fills, memory_order, mirror_of, on_device, storage_of
 from kprof.engine.frontends.pytorch.ops import table
@@ -70,7 +70,7 @@ class Call:
 
     def _compute(self, op: Any, kwargs: dict[str, Any]) -> tuple[Any, Any]:
         """An op's layouts, and its results as tensors of the device."""
-        described = layouts(op, self._args, kwargs, self._form.pointwise)
+        described = layouts(op, self._args, kwargs, self._form.pointwise) if op._schema.returns else None
         out = _specs(described)
         if op in TABLE:
             named = {name: self._given(value) for name, value in kwargs.items() if name not in _PLACEMENT}
@@ -94,7 +94,8 @@ class Call:
                 return Tensor.empty(tuple(value.shape), DTYPES[value.dtype], name="")
             if not value.dim() and not self._form.written and host.is_number(value):
                 return _constant(value)
-            made = _constant(value) if host.is_number(value) and value is not self._args[0] else twin(value)
+            is_constant = host.is_number(value) and not self._writes(value)
+            made = _constant(value) if is_constant else twin(value)
             self._twins.append((value, made, made._storage.node))
             return made
         if isinstance(value, list | tuple):
@@ -104,6 +105,9 @@ class Call:
                 raise Declined
             return DTYPES[value]
         return value
+
+    def _writes(self, tensor: Any) -> bool:
+        return any(tensor is each for each in tensors_in(*written_by(self._form, self._args, self._kwargs)))
 
     # Results
 

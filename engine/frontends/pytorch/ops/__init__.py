@@ -3,11 +3,13 @@
 from kprof.engine.frontends.pytorch.ops import (  # noqa: F401
     activations,
     decompositions,
+    embeddings,
     factories,
     indexing,
     joining,
     losses,
     norms,
+    optimizers,
     pointwise,
     products,
     reductions,

@@ -18,6 +18,7 @@ _OF_FLOATS = (
     "hardswish_backward hardtanh_backward leaky_relu_backward logit_backward mish_backward softplus_backward",
     "logaddexp2 trace linalg_cross dist renorm _euclidean_dist norm.ScalarOpt_dim norm.ScalarOpt_dim_dtype",
     "binary_cross_entropy_backward soft_margin_loss soft_margin_loss_backward",
+    "_batch_norm_no_update _native_batch_norm_legit_functional",
     "_addmm_activation _weight_norm_interface im2col col2im affine_grid_generator grid_sampler_2d",
 )
 # PyTorch's C++ writes these in terms of other ops, for any device.

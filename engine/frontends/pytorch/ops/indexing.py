@@ -15,7 +15,6 @@ from kprof.engine.frontends.pytorch.ops.operands import (
     fitted,
     require_alike,
     require_index,
-    wide,
     with_axis,
 )
 from kprof.engine.frontends.pytorch.ops.table import Spec, entry, require
@@ -40,24 +39,6 @@ def _key(x: Tensor, indexes: Indexes) -> tuple[Any, ...]:
 def _key_along(x: Tensor, dim: int, index: Tensor) -> tuple[Any, ...]:
     require(index.ndim <= 1)
     return _key(with_axis(x), [*[None] * axis_of(x, dim), with_axis(index)])
-
-
-@entry("embedding")
-def _embedding(out: Spec, weight: Tensor, index: Tensor, *for_the_gradient: object) -> Tensor:
-    with index_rules("aten.embedding", negative=False):
-        return weight[_key(weight, [index])]
-
-
-@entry("embedding_dense_backward")
-def _embedding_backward(out: Spec, grad: Tensor, index: Tensor, rows: int, padding: int, by_frequency: bool) -> Tensor:
-    index, grad = index.reshape(index.size), wide(grad).reshape(index.size, out.shape[1])
-    with index_rules("aten.embedding_dense_backward", negative=False):
-        if by_frequency:
-            counts = index_put(constant(0, grad.dtype, (rows,)), (index,), constant(1, grad.dtype), "sum")
-            grad = grad / along(counts[index], 0, 2)
-        if padding >= 0:
-            grad = along(index == padding, 0, 2).where(0, grad)
-        return index_put(constant(0, grad.dtype, out.shape), (index,), grad, "sum")
 
 
 @entry("index.Tensor _unsafe_index.Tensor")

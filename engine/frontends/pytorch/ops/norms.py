@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from kprof.engine.core.dtypes import accumulator
-from kprof.engine.frontends.pytorch.ops.operands import along, require_alike, require_floats, wide
+from kprof.engine.frontends.pytorch.ops.operands import along, assign, require_alike, require_floats, wide
 from kprof.engine.frontends.pytorch.ops.table import Spec, entry, require
 from kprof.engine.library.norms import normalize, normalize_backward
 from kprof.engine.tensor.tensor import Tensor
@@ -149,8 +149,8 @@ def _batch_norm(
     if running_mean is not None and running_var is not None:
         count = x.size // x.shape[1]
         unbiased = count / (count - 1) if count > 1 else math.nan
-        running_mean[...] = wide(running_mean) * (1 - momentum) + mean * momentum
-        running_var[...] = wide(running_var) * (1 - momentum) + variance * (momentum * unbiased)
+        assign(running_mean, wide(running_mean) * (1 - momentum) + mean * momentum)
+        assign(running_var, wide(running_var) * (1 - momentum) + variance * (momentum * unbiased))
     y = (wide(x) - along(mean, 1, x.ndim)) * _affine(along(rstd, 1, x.ndim), weight)
     return _affine(y, None, bias), mean, rstd
 
@@ -164,6 +164,13 @@ def _batch_norm_for_inference(out: Specs, *args: Any) -> Results:
 @entry("_native_batch_norm_legit.no_stats")
 def _batch_norm_without_history(out: Specs, x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> Results:
     return _batch_norm(out, x, weight, bias, None, None, *options)
+
+
+@entry("_weight_norm_interface_backward")
+def _weight_norm_backward(out: Specs, grad: Tensor, v: Tensor, gain: Tensor, norm: Tensor, dim: int) -> Results:
+    unit = wide(v) / norm
+    of_gain = (wide(grad) * unit).sum(tuple(axis for axis in range(v.ndim) if axis != dim), keepdims=True)
+    return (wide(grad) - unit * of_gain) * (wide(gain) / norm), of_gain.reshape(gain.shape)
 
 
 @entry("native_batch_norm_backward")

@@ -114,6 +114,12 @@ def part(x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 
     return x[(*(slice(None),) * axis, slice(start, stop, step))]
 
 
+def assign(target: Tensor, value: Tensor) -> None:
+    """Write an argument. The value is given up, so that the kernel which computes it does the write."""
+    value._storage.node.let_go()
+    target[...] = value
+
+
 def formulas(table: dict[str, Callable[..., Tensor]], integers: bool = False) -> None:
     """Enter elementwise functions of floats. They are computed in the wide type, and rounded once.
 

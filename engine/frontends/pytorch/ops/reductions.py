@@ -133,6 +133,13 @@ def _norm(
     return power(power(x if order == 2 else x.abs(), order).sum(axes, keepdims=keepdim), 1 / order)
 
 
+@entry("_cdist_forward")
+def _distances(out: Spec, a: Tensor, b: Tensor, order: float, mode: int | None) -> Tensor:
+    require_floats(a, b)
+    require(a.dtype.itemsize > 2 and a.size and b.size)
+    return _norm(out, a.expand_dims(-2) - b.expand_dims(-3), order, -1)
+
+
 @entry("logsumexp")
 def _logsumexp(out: Spec, x: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     require(x.size and (dim or not x.ndim))

@@ -36,7 +36,7 @@ VALUE_ERRORS: dict[str, type[Exception]] = {
     for error, names in (
         (IndexError, "embedding embedding_dense_backward index index_put index_select index_add index_copy"),
         (IndexError, "index_fill take nll_loss"),
-        (RuntimeError, "gather scatter masked_scatter div remainder fmod binary_cross_entropy"),
+        (RuntimeError, "embedding_bag gather scatter masked_scatter div remainder fmod binary_cross_entropy"),
     )
     for name in names.split()
 }

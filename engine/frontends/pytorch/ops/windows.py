@@ -112,6 +112,7 @@ def _adaptive_max_pool(rank: int, out: tuple[Spec, Spec], x: Tensor, sizes: Size
 
 def _max_pool_backward(rank: int, out: Spec, grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
     """Each gradient goes to the element that was picked. The indexes are the last argument."""
+    require_floats(x, grad)
     planes, picked = math.prod(x.shape[:-rank]), math.prod(grad.shape[-rank:])
     updates = wide(grad).reshape(planes, picked)
     zeros = constant(0, updates.dtype, (planes, math.prod(x.shape[-rank:])))

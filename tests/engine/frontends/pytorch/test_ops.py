@@ -47,6 +47,8 @@ SMOOTH = {
     "resizing": (lambda x: F.interpolate(F.pad(x, (2, 1, 0, 1), "reflect"), (5, 4), mode="bilinear"), (1, 1, 3, 3)),
     "attention": (lambda x: F.scaled_dot_product_attention(x, x.sin(), x * 2, is_causal=True), (1, 2, 3, 4)),
     "embedding": (lambda w: F.embedding(PICKS, w, padding_idx=0), (3, 2)),
+    "bags": (lambda w: F.embedding_bag(PICKS, w, torch.tensor([0, 2, 2]), mode="mean"), (3, 2)),
+    "weight norm": (lambda v, gain: torch._weight_norm(v, gain, 0), (3, 4), (3, 1)),
     "cross-entropy": (lambda x: F.cross_entropy(x, TARGETS, FLOATS[3:6].abs()), (4, 3)),
     "other losses": (lambda x, y: F.smooth_l1_loss(x, y) + F.binary_cross_entropy_with_logits(x, y), (6,), (6,)),
 }
@@ -101,6 +103,26 @@ def test_batch_norm_keeps_running_statistics_and_uses_them(capture):
         return norm.eval()(x), norm.state_dict()
 
     assert_as_in_pytorch(capture, train_then_infer, 1e-5)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize(
+    ("optimizer", "options"),
+    [("AdamW", {}), ("Adam", {"amsgrad": True, "maximize": True}), ("SGD", {"momentum": 0.9, "nesterov": True})],
+)
+def test_fused_optimizers_step_and_a_scaler_skips_overflows(capture, optimizer, options, scaled):
+    def train():
+        weights = [FLOATS[:5].clone().requires_grad_(), torch.tensor(0.5, requires_grad=True)]
+        stepper = getattr(torch.optim, optimizer)(weights, lr=0.1, weight_decay=0.2, fused=True, **options)
+        scaler = torch.amp.GradScaler("cpu", growth_interval=2, enabled=scaled)
+        for factor in (1, math.inf if scaled else 2, 3, 1):
+            stepper.zero_grad()
+            scaler.scale((weights[0] * weights[1] * factor).sin().sum()).backward()
+            scaler.step(stepper)
+            scaler.update()
+        return weights, scaler.get_scale()
+
+    assert_as_in_pytorch(capture, train, 1e-5)
 
 
 @pytest.mark.parametrize("case", MISTAKES)
