@@ -77,8 +77,9 @@ class Reader:
             self._lacking[f"{lack}{where}"] += 1
 
     def _graph(self, graph: Any, context: _Context, outer: Collection[str]) -> Graph:
+        users = {name: f" in {node.op_type}" for node in reversed(graph.node) for name in (*node.input, *node.output)}
         for info in (*graph.input, *graph.output):
-            with self._noting():
+            with self._noting(users.get(info.name, "")):
                 _check_type(info.type)
         constants: dict[str, Any] = {}
         tensors = [(weights.stored, each, each.name) for each in graph.initializer]
@@ -86,7 +87,7 @@ class Reader:
             (weights.sparse, each, each.values.name) for each in graph.sparse_initializer
         ]:
             constants[name] = None
-            with self._noting():
+            with self._noting(users.get(name, "")):
                 constants[name] = read(proto, name, self._path)
         inputs, outputs = ([info.name for info in infos] for infos in (graph.input, graph.output))
         made = self._steps(graph.node, inputs, outputs, constants, context, outer)

@@ -118,14 +118,14 @@ def test_it_says_what_it_can_run(parse):
 def test_all_that_is_unsupported_is_listed_at_once(parse):
     text = """(float[3, 3] x, bool c, string[1] words) => (y) {
         a = Det(x) b = Det(x) q = Cast<to=17>(x) g = com.microsoft.FastGelu(x) f = local.Noise(x)
-        p = Pad<mode="mirror">(x, x)
+        p = Pad<mode="mirror">(x, x) w = Identity(words)
         y = If<then_branch = t () => (u) { u = Bernoulli(x) }, else_branch = e () => (v) { v = Relu(x) }>(c) }
         <domain: "local", opset_import: ["": 17]> Noise (a) => (b) { b = RandomNormalLike(a) }"""
     with pytest.raises(NotImplementedError) as refusal:
         Backend.prepare(parse(text))
     assert str(refusal.value) == (
         "not supported: Bernoulli, Det (2 times), Pad with mode=mirror, RandomNormalLike, com.microsoft.FastGelu, "
-        "dtype float8e4m3fn in Cast, dtype string"
+        "dtype float8e4m3fn in Cast, dtype string in Identity"
     )
 
 
