@@ -71,6 +71,9 @@ def _shares(stripes: Stripes, start: int, dims: Dims) -> tuple[tuple[int, int], 
 
 def flows(source: tuple[Mapping, int] | None, target: tuple[Mapping, int] | None, size_bytes: int) -> Flows:
     """What a copy between two addresses, or one and the host, moves from where to where."""
+    origin, goal = (place[0].hbm if place else HOST for place in (source, target))
+    if origin is not None and goal is not None:  # neither is spread
+        return ((origin, goal, size_bytes),)
     cuts = np.unique(np.concatenate([[0], _cuts(source, size_bytes), _cuts(target, size_bytes)]))
     moved: Counter[tuple[int, int]] = Counter()
     lengths = np.diff(cuts, append=size_bytes).tolist()

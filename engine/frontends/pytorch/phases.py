@@ -1,9 +1,10 @@
 """Forward passes, backward passes and optimizer steps: their regions, their buffers' names, and their flushes."""
 
 import contextlib
+import math
 import sys
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -19,6 +20,7 @@ from kprof.engine.frontends.pytorch.state import plainly, thread
 
 _REMEMBERED = 200_000  # autograd nodes; a graph that is never run backwards does not say when it dies
 _origins: OrderedDict[int, Site] = OrderedDict()  # the forward op of each node, by its sequence number
+_reached: deque[float] = deque(maxlen=16)  # the oldest node of each recent backward pass; older ones are forgotten
 _models: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()  # those that have run, by id
 _NOWHERE = contextlib.nullcontext()
 
@@ -37,6 +39,7 @@ def install(patches: Patches, calls: Callable[[], contextlib.AbstractContextMana
     patches.wrap(torch.autograd.profiler.record_function, "__enter__", _enter_range)
     patches.wrap(torch.autograd.profiler.record_function, "__exit__", _leave_range)
     patches.callback(_origins.clear)
+    patches.callback(_reached.clear)
 
 
 @contextlib.contextmanager
@@ -130,7 +133,10 @@ def at_origin() -> contextlib.AbstractContextManager[Any]:
         return _NOWHERE
     node = torch._C._current_autograd_node()
     origin = _origins.get(node._sequence_nr()) if node else None
-    return site.placed(Site(origin.line, _twin(origin.region))) if origin else _NOWHERE
+    if origin is None:
+        return _NOWHERE
+    _reached[-1] = min(_reached[-1], node._sequence_nr())
+    return site.placed(Site(origin.line, _twin(origin.region)))
 
 
 def _twin(region: Region | None) -> Region | None:
@@ -145,6 +151,11 @@ def _twin(region: Region | None) -> Region | None:
 @contextlib.contextmanager
 def _backward() -> Iterator[None]:
     outer, around = thread.backward, site.here().region
+    if outer is None:
+        if len(_reached) == _reached.maxlen and (oldest := min(_reached)) < math.inf:
+            while _origins and next(iter(_origins)) < oldest:
+                _origins.popitem(last=False)
+        _reached.append(math.inf)
     with site.region("backward"):
         thread.backward = {None: site.here().region}
         while around is not None:  # a region around both passes is not named twice
