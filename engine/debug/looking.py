@@ -174,13 +174,21 @@ def _locals(names: dict[str, Any]) -> list[Local]:
     return [Local(name, _summary(value), _has_values(value)) for name, value in shown[:_LOCALS]]
 
 
-def _has_values(value: object) -> bool:
+def _is_pytorchs(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _has_values(value: Any) -> bool:
     if isinstance(value, Tile):
         return value._data is not None
+    if _is_pytorchs(value):
+        return not value.is_complex()
     return isinstance(value, TensorBase) or (isinstance(value, np.ndarray) and value.dtype.kind in "biufV")
 
 
-def _summary(value: object) -> str:
+def _summary(value: Any) -> str:
+    if _is_pytorchs(value):  # its repr would run the device
+        return f"tensor {str(value.dtype).removeprefix('torch.')}{list(value.shape)} on {value.device}"
     if isinstance(value, Tile) and value._data is not None and value._data.size:
         first = ", ".join(f"{number:.4g}" for number in plain(value._data).flat[:4].astype(float))
         return f"{value.dtype}{list(value.shape)} {first}{', …' * (value._data.size > 4)}"
@@ -192,6 +200,9 @@ def _summary(value: object) -> str:
 def _values(value: Any) -> Array | None:
     if not _has_values(value):
         return None
+    if _is_pytorchs(value):
+        value = value.detach().to_dense()
+        value = (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
     return plain(np.asarray(value._data if isinstance(value, Tile) else value))
 
 
@@ -201,7 +212,7 @@ def _shown(value: object, array: Array | None) -> str:
             return (
                 f"{value!r}, with no values: none has any with --no-values, and a generated kernel's need --tile-values"
             )
-        return repr(value) if array is None or isinstance(value, np.ndarray) else f"{value!r}\n{array}"
+        return repr(value) if array is None or isinstance(value, np.ndarray) or _is_pytorchs(value) else f"{value!r}\n{array}"
 
 
 def _cut(text: str) -> str:

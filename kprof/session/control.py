@@ -83,7 +83,8 @@ class Control:
             self.stops.interrupt()
 
     def _stand(self, stop: Stop) -> None:
-        time_ps, writer, frame = stop.time_ps or 0, self._run.writer, sys._getframe()
+        time_ps, writer = stop.time_ps or 0, self._run.writer
+        frame = sys._getframe(1)  # its own would be a cycle, and keep the callers' tensors in memory
         if not self._request.debugged:
             self._printed[stop.reason] += 1
             if self._printed[stop.reason] > _PRINTED:

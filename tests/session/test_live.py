@@ -275,3 +275,31 @@ def test_a_headless_run_prints_the_state_at_each_hit_and_goes_on(cli, script):
 def test_a_bad_breakpoint_is_refused_before_anything_runs(cli, script, tmp_path, spec):
     done = cli("run", script("pass"), "--break", spec)
     assert done.returncode == 2 and "is no breakpoint: write" in done.stderr and not (tmp_path / "model.kprof").exists()
+
+
+PYTORCH = """
+import torch
+torch.manual_seed(0)
+torch.set_num_threads(2)
+torch.linalg.inv(torch.randn(300, 300)).exp_().sum().item()  # so that PyTorch's threads have started
+model, x = torch.nn.Linear(3, 3), torch.tensor([[1.0, 2, 3]] * 2, device="cuda")
+doubled = (x * 2).bfloat16()
+print(doubled.sum().item())
+y = model(x)
+breakpoint()
+print(y.sum().item())
+"""
+
+
+def test_pytorchs_tensors_can_be_looked_at_in_a_paused_run(start, events):
+    run, trace = start(PYTORCH, "mul*", "matmul")
+    answers = []
+    while run.next_pause():
+        assert names(run.stack(None))["doubled"] == "tensor bfloat16[2, 3] on cuda:0"
+        answers.append(run.evaluate(None, 0, "doubled.add_(1) + torch.linalg.inv(torch.eye(300)).sum()").array.tolist())
+        run.resume()
+    assert answers == 3 * [[[304, 304, 308]] * 2]  # as bf16 rounds them
+    assert run.wait() == 0 and trace.refresh()
+    plain, plain_trace = start(PYTORCH)
+    finish(plain, plain_trace)
+    assert events(trace) == events(plain_trace)

@@ -70,6 +70,8 @@ def _after_fork() -> None:
         torch.set_num_threads(1)  # OpenMP's threads did not come along
         context.current().recorder.put = lambda row: None  # type: ignore[method-assign]
         _catcher.forked, thread.handling, thread.decomposing = True, 0, None
+        for key in (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot):  # it may be inside an op
+            torch._C._dispatch_tls_set_dispatch_key_excluded(key, False)
         if not torch._C._len_torch_dispatch_stack():
             torch._C._push_on_torch_dispatch_stack(_catcher)
 
