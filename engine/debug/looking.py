@@ -212,7 +212,11 @@ def _shown(value: object, array: Array | None) -> str:
             return (
                 f"{value!r}, with no values: none has any with --no-values, and a generated kernel's need --tile-values"
             )
-        return repr(value) if array is None or isinstance(value, np.ndarray) or _is_pytorchs(value) else f"{value!r}\n{array}"
+        return (
+            repr(value)
+            if array is None or isinstance(value, np.ndarray) or _is_pytorchs(value)
+            else f"{value!r}\n{array}"
+        )
 
 
 def _cut(text: str) -> str:

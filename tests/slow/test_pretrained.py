@@ -35,7 +35,10 @@ MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": (hf.AutoModelForCausalLM, text),
 }
 CASES = [(name, torch.float32) for name in MODELS]
-CASES += [("HuggingFaceTB/SmolLM2-135M-Instruct", torch.bfloat16), ("sentence-transformers/all-MiniLM-L6-v2", torch.half)]
+CASES += [
+    ("HuggingFaceTB/SmolLM2-135M-Instruct", torch.bfloat16),
+    ("sentence-transformers/all-MiniLM-L6-v2", torch.half),
+]
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
@@ -57,7 +60,6 @@ def test_outputs_and_greedy_tokens_equal_pytorchs(capture, name, dtype):
     with capture() as run:
         found, tokens = program()
     error = ((found - expected).abs().max() / expected.abs().max()).item()
-    print(name, dtype, f"{error:.1e}")
     assert error <= TOLERANCE[dtype]
     assert tokens == expected_tokens
     assert not run.trace.host_fallbacks

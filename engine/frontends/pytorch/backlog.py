@@ -1,6 +1,7 @@
 """The ops that have yet to be scheduled. PyTorch is eager, so each runs even if its result is dropped."""
 
 import contextlib
+import functools
 import sys
 import weakref
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ class Backlog:
     def __init__(self) -> None:
         self._results: list[weakref.ref[Node]] = []
         self._owed: list[Node] = []
-        self._modules = len(sys.modules)
+        self._modules = _torch_modules(len(sys.modules))
 
     def add(self, node: Node, owed: bool) -> None:
         """Unless it is `owed`, it runs only if something still holds it or reads it."""
@@ -42,15 +43,21 @@ class Backlog:
         """Schedule it all. This waits only if an op checks its values, so that its error is raised here."""
         runtime = context.current()
         with runtime.alone(), raising_as_pytorch():
-            if self._results and self._modules != len(sys.modules):
+            if self._results and self._modules != (modules := _torch_modules(len(sys.modules))):
                 # PyTorch imports much as it first needs it. That leaves cycles of frames, which hold tensors.
-                self._modules = len(sys.modules)
+                self._modules = modules
                 runtime.collector.collect()
             held = [node for node in alive(self._results) if node.held and node.kind != "done"]
             dropped = [node for node in self._owed if not (node.held or node.readers or node.kind == "done")]
             self._results, self._owed = [], []
             if (held or dropped) and runtime.realize(held, dropped):
                 runtime.finish_compute("check indexes")
+
+
+@functools.lru_cache(maxsize=1)
+def _torch_modules(of: int) -> int:
+    """How many of so many modules are PyTorch's. The others may be the debugger's, which must not change a run."""
+    return sum(name.startswith("torch") for name in list(sys.modules))
 
 
 backlog = Backlog()
