@@ -1,6 +1,7 @@
 """Catching each op as PyTorch dispatches it, and deciding where it runs."""
 
 import contextlib
+import functools
 import os
 import traceback
 from collections.abc import Callable, Iterator
@@ -196,6 +197,10 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     aten._assert_async.msg: _assert,
     aten.resize_.default: lambda _, tensor, shape, **options: host.resize(tensor, shape, **options),
     aten.resize_as_.default: lambda _, tensor, like, **options: host.resize(tensor, like.shape, **options),
+    **{  # an export's checks of plain numbers
+        op: functools.partial(lambda check, _, *args, **kwargs: check(*args, **kwargs), op)
+        for op in (aten._assert_scalar.default, aten.sym_constrain_range.default, aten.sym_constrain_range_for_size.default)
+    },
     aten._assert_tensor_metadata.default: lambda *_, **__: None,
     aten._pin_memory.default: lambda catcher, tensor, *_, **__: catcher._as_script(tensor.clone),
 }

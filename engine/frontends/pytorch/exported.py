@@ -68,7 +68,7 @@ class Exported:
         try:
             with phase():
                 outputs = self._outputs(interpreter, given, weightless)
-        except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
+        except (KprofError, RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
             if fault := next((each for each in (error, error.__context__) if isinstance(each, KprofError)), None):
                 raise fault.with_traceback(None) from None  # it names its line, and no frame is the user's
             if interpreter.at is None:

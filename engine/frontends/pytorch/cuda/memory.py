@@ -13,9 +13,7 @@ def allocated(device: Any = None) -> int:
     """Once all that was asked for is done. A tensor counts from its move to "cuda", though its upload comes later."""
     devices.check(device)
     context.flush()
-    runtime = context.current()
-    runtime.collector.collect_if_due()
-    runtime.wait(None, "ask for the memory in use")
+    context.current().wait(None, "ask for the memory in use")
     memory = _memory()
     size_bytes = memory.used_bytes + sum(map(padded, awaiting_upload()))
     memory.peak_bytes = max(memory.peak_bytes, size_bytes)

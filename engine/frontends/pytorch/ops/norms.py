@@ -161,6 +161,12 @@ def _batch_norm_for_inference(out: Specs, *args: Any) -> Results:
     return _batch_norm(out, x, weight, bias, mean, variance, False, momentum, eps)
 
 
+@entry("_native_batch_norm_legit_functional")
+def _batch_norm_with_new_history(out: Specs, x: Tensor, weight: Maybe, bias: Maybe, *args: Any) -> Results:
+    mean, variance = (each * 1 for each in args[:2])  # copies, for it to write
+    return *_batch_norm(out[:3], x, weight, bias, mean, variance, *args[2:]), mean, variance
+
+
 @entry("_native_batch_norm_legit.no_stats")
 def _batch_norm_without_history(out: Specs, x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> Results:
     return _batch_norm(out, x, weight, bias, None, None, *options)

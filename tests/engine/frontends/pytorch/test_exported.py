@@ -133,6 +133,23 @@ def test_an_index_out_of_range_is_a_finding_and_no_bad_file(run, save):
         run(path, {"input": torch.tensor([0, 5])})
 
 
+@pytest.mark.filterwarnings("ignore:.*LeafSpec")
+def test_a_decomposed_export_updates_its_buffers_and_checks_its_numbers_with_no_fallback(run, tmp_path):
+    class Counted(nn.BatchNorm1d):
+        def forward(self, x, count):
+            rows = count.item()
+            torch._check(rows >= 1)
+            return super().forward(x).narrow(0, 0, rows), self.running_var + 0
+
+    x, count = torch.randn(4, 3), torch.tensor(2)
+    torch.export.save(torch.export.export(Counted(3), (x, count)).run_decompositions(), tmp_path / "core.pt2")
+    outputs, trace = run(tmp_path / "core.pt2", {"x": x})
+    torch.testing.assert_close(list(map(torch.tensor, outputs.values())), list(Counted(3)(x, count)))
+    assert not trace.host_fallbacks
+    with pytest.raises(ModelError, match="cannot run on these inputs"):
+        run(tmp_path / "core.pt2", {"count": torch.tensor(0)})
+
+
 def test_loops_run(run, save):
     def loops(x):
         _, doubled = torch.while_loop(lambda n, y: n < 3, lambda n, y: (n + 1, y * 2), (torch.tensor(0), x))
