@@ -15,6 +15,7 @@ from kprof.engine.frontends.imports import when_imported
 from kprof.engine.frontends.patches import Patches
 from kprof.engine.runtime import context
 
+_HUB_KERNELS = "kernels._internals.layer.layer"
 _GRAPHS = "CUDA graphs replay a real GPU's launches; call the function itself"
 _SENSORS = "the simulated device has no sensors; the trace has its utilisation"
 _ALLOCATOR = "there is no caching allocator; the debugger's memory view has each buffer's history"
@@ -46,6 +47,7 @@ def install(patches: Patches) -> None:
     patches.callback(_close_ranges)
     patches.wrap(torch.autograd.profiler.profile, "__init__", _profiling_the_host)
     patches.enter_context(when_imported("torch.utils.cpp_extension", lambda: _refuse_extensions(patches)))
+    patches.enter_context(when_imported(_HUB_KERNELS, lambda: _keep_plain_layers(patches)))
 
 
 def _push(msg: str) -> int:
@@ -83,6 +85,11 @@ def _refusal(name: str, why: str) -> Callable[..., NoReturn]:
 def _refuse_extensions(patches: Patches) -> None:
     refuse = _refusal("A CUDA extension", "use PyTorch's ops, or write the kernel with kprof.kernel")
     patches.set(sys.modules["torch.utils.cpp_extension"], "_join_cuda_home", refuse)
+
+
+def _keep_plain_layers(patches: Patches) -> None:
+    """For a model on "cuda", transformers would download layers built for a real GPU. This is their own switch."""
+    patches.set(sys.modules[_HUB_KERNELS], "_DISABLE_KERNEL_MAPPING", True)
 
 
 def _nothing(*_: object) -> int:
