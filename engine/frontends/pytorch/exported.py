@@ -142,7 +142,7 @@ class Exported:
                 holds = eval(condition, {"math": math, "torch": torch, "inf": math.inf}, values)
             except ZeroDivisionError:
                 holds = False
-            except NameError:
+            except (NameError, AttributeError, TypeError, SyntaxError):
                 context.current().recorder.note(f"a condition of the export could not be checked: {guard}")
                 continue
             if not holds:
