@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from kprof.engine.compiler.fusion import CONTRACTIONS, INLINE, Element, Group, flatten, through
+from kprof.engine.compiler.elements import Element, flatten, through
+from kprof.engine.compiler.fusion import CONTRACTIONS, INLINE, Group
 from kprof.engine.compiler.naming import kernel_name
 from kprof.engine.core import ops, symbolic
 from kprof.engine.core.dtypes import BOOL, I64
@@ -23,7 +24,7 @@ class Fused:
 
 
 def emit(group: Group, homes: Mapping[Node, Node], in_memory: Collection[Node]) -> Fused:
-    """`homes` gives, for a write, the first version of its storage; `in_memory` are the roots of all groups."""
+    """`homes` gives, for a write, the first version of its storage; `in_memory` is what any group writes."""
     return _Emitter(group, homes, in_memory).finish()
 
 
@@ -42,7 +43,13 @@ class _Emitter:
         nodes = list(reversed(group.members))
         for node in nodes:
             self._line = node.site.line
-            self._values[node] = self._compute(node)
+            if not (node.kind == "logsumexp" and group.softmax):
+                self._values[node] = self._compute(node)
+            if node.kind == "blend" and (log := node.sources[2].node) in group.kept:
+                self._values[log] = self._add(Op("log_total", log.dtype, (self._values[node],)))
+        for node in group.kept:
+            place = self._index(flatten(dense(node.shape), group.members[node]))
+            self._add(Op("store", node.dtype, (self._values[node],), param=self._param(node), index=place))
         view, picks, reduction = root.data if root.kind == "write" else (dense(root.shape), (), "")
         shift = self._shift(root, picks)
         out, index = self._param(root), self._index(flatten(view, group.element))
@@ -55,8 +62,9 @@ class _Emitter:
         axes = tuple(map(self._axis, range(len(group.extents))))
         if root.kind in ACROSS:
             axes = (*axes[:-1], axes[-1]._replace(kind="lane"))
+        names = {self._param(node): f"kept{nth}" for nth, node in enumerate(group.kept)} | {out: "out"}
         params = [
-            Param("out" if at == out else f"in{at}", "buffer", node.dtype, self._size(symbolic.product(node.shape)))
+            Param(names.get(at, f"in{at}"), "buffer", node.dtype, self._size(symbolic.product(node.shape)))
             for node, at in self._buffers.items()
         ]
         params += [Param(atom.name, "size", I64) for atom in self._sizes.values()]
@@ -77,6 +85,7 @@ class _Emitter:
             return self._add(Op("load", node.dtype, param=self._param(source.node), index=index, shift=shift))
         if node.kind == "write":
             return self._read(*reads[0])
+        reads = reads[:2] if node.kind == "blend" else reads
         args = tuple(self._read_within(node, *read) if node.limit else self._read(*read) for read in reads)
         if node.kind == "cast":
             same = node.sources[0].dtype is node.dtype

@@ -23,8 +23,9 @@ _IDIOMS: list[tuple[str, list[set[str]], set[str]]] = [
 
 def kernel_name(nodes: Sequence[Node]) -> str:
     """`nodes` are in order, with the one that is written last."""
-    if whole := next((node.label for node in nodes if node.kind in SOFTMAXES), ""):
-        return whole  # whatever makes its mask or lays out its result
+    if softmax := next((node for node in reversed(nodes) if node.kind in SOFTMAXES), None):
+        # Whatever makes its mask or lays out its result is a part of it.
+        return softmax.label if softmax.kind == "blend" else f"{softmax.label}_logsumexp"
     labels = [node.label for node in nodes]
     words = [label for label in labels if label not in _SILENT]
     root = nodes[-1]

@@ -20,6 +20,8 @@ class Partition(NamedTuple):
 def partition(geometry: Geometry, buffers: Mapping[int, Operand], device: Device) -> Partition:
     program, whole = geometry.program, tuple(map(range, geometry.extents))
     stores = [at for at, op in enumerate(program.ops) if op.kind == "store"]
+    if program.limits is None:  # a generated program follows its last store; the others are its statistics
+        stores = stores[-1:]
     if program.schedule or len(stores) != 1 or 0 in geometry.extents:
         return Partition((whole,))
     output = buffers[program.ops[stores[0]].param]

@@ -12,14 +12,13 @@ from kprof.engine.compiler.tiling import Tiling
 from kprof.engine.core.ops import ELEMENTWISE, REDUCTIONS
 from kprof.engine.ir.evaluator import Box, Evaluator, Values
 from kprof.engine.ir.program import SOFTMAXES, Program
-from kprof.engine.ir.softmax import merged
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Slot
 
 #: Issues the DMA of a load or a store: its position, whether it writes, its box, slot, bytes, and those of each run.
 Move = Callable[[Port, int, bool, Box, Slot | None, int, int], None]
 
-_COMMANDS = {"loop": "lt", "assign": "where"}
+_COMMANDS = {"loop": "lt", "assign": "where", "log_total": "log"}
 
 
 class TileProgram:
@@ -204,14 +203,7 @@ class TileProgram:
 
     def _compute(self, position: int, adds_up: bool, box: Box, values: Values) -> None:
         op, evaluator = self._program.ops[position], self._evaluator
-        if op.kind in SOFTMAXES and adds_up:
-            part, log = evaluator.softmax(position, values, box)
-            if position in values:  # the logsumexp so far is under the key `~position`
-                so_far = np.logaddexp(values[~position], log)
-                part = merged(values[position], values[~position], part, log) if op.kind == "blend" else so_far
-                log = so_far
-            values[position], values[~position] = part, log
-        elif op.axes and adds_up:
+        if op.axes and adds_up and op.kind not in SOFTMAXES:
             part = evaluator.partial(position, values, box)
             combine = ELEMENTWISE[REDUCTIONS[op.name or "sum"]].compute
             values[position] = np.asarray(combine(values[position], part)) if position in values else part

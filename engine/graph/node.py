@@ -62,7 +62,7 @@ class Node:
     | write  | the value, then indexes, in the view's shape  | the view of `base`, those, and a reduction |
     | pad    | its operand                                   | where that starts, and the border's bytes |
     | scores | as a matmul's, which its reader's kernel does |                                          |
-    | blend  | scores and values, with the keys last         |                                          |
+    | blend  | scores, values and logsumexp, the keys last   |                                          |
     | done   |                                               |                                          |
     | freed  |                                               |                                          |
 

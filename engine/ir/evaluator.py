@@ -39,7 +39,9 @@ class Evaluator:
         Without `out` a load may give a view of its buffer, and no array is ever changed in place.
         """
         op = self._program.ops[position]
-        if op.kind == "store":
+        if op.kind in SOFTMAXES:
+            self._softmax(position, values, box)
+        elif op.kind == "store":
             self._store(position, values, box)
         elif op.kind == "assign":
             variable, value = op.args
@@ -58,8 +60,6 @@ class Evaluator:
         args = [_stretch(values[arg], op.axes, box) for arg in op.args]
         if op.kind == "contract":
             return _contract(args[0], args[1], op, out)
-        if op.kind in SOFTMAXES:
-            return self.softmax(position, values, box)[0]
         if not args[0].size:
             shape = [1 if axis in op.axes else n for axis, n in enumerate(args[0].shape)]
             return np.full(shape, identity(op.name, op.dtype), accumulator(op.dtype).dtype)
@@ -69,12 +69,18 @@ class Evaluator:
         if not ok.all():
             raise self._fault(position, Blame.of(self._program.ops[position].data).message)
 
-    def softmax(self, position: int, values: Values, box: Box) -> tuple[Array, Array]:
-        """A `blend` or a `logsumexp` over the box, and the logsumexp by which it counts among other boxes."""
+    def _softmax(self, position: int, values: Values, box: Box) -> None:
+        """The box's keys are added to those that have been seen, whose logsumexp is under the key `~position`."""
         op = self._program.ops[position]
         scores, *blended = (_stretch(values[arg], op.axes, box) for arg in op.args)
         powers, total, log = softmax.weights(scores, op.axes)
-        return _contract(powers, blended[0], op, None) / total if blended else log, log
+        so_far = np.logaddexp(values[~position], log) if position in values else log
+        if blended:
+            part = _contract(powers, blended[0], op, None) / total
+            if position in values:
+                whole = softmax.finished(so_far)
+                part = values[position] * np.exp(values[~position] - whole) + part * np.exp(log - whole)
+        values[position], values[~position] = part if blended else softmax.finished(so_far), so_far
 
     def _evaluate(self, position: int, values: Values, box: Box, out: Array | None) -> Array:
         op = self._program.ops[position]
@@ -84,6 +90,8 @@ class Evaluator:
                 return np.asarray(ops.ELEMENTWISE[op.name].compute(*args, out=out))
             case "load":
                 return self._load(position, values, box, out)
+            case "log_total":
+                return softmax.finished(values[~op.args[0]])
             case "within":
                 positions = self._positions(op.index, box)
                 return np.asarray((positions >= 0) & (positions < args[0]))

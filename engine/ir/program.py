@@ -111,9 +111,11 @@ class Op(NamedTuple):
     | end      | closes the loop `args[0]`; values made inside it cannot be used after it       |
     | return   | the last op                                                                    |
 
-    `axes` are `Program.reduced`, or one lane axis. A variable spans all that is ever assigned to it. A `logsumexp`
-    is that of `args[0]` over `axes`. It and `blend` are a generated program's only op over the reduced axes. They and
-    a contraction may give f32 from 16-bit floats.
+    `axes` are `Program.reduced`, or one lane axis. A variable spans all that is ever assigned to it. A product
+    may give f32 from 16-bit floats.
+
+    A `logsumexp` is that of `args[0]` over `axes`, or 0 if all are -inf. A program with one, or with a `blend`, has no
+    other op over the reduced axes. `log_total` is the logsumexp that the blend `args[0]` found on its way.
 
     A `name` changes three kinds. A cast named `bitcast` keeps the bits, and a wrap named `bound` refuses negative
     positions. A store named for a reduction combines its value with the element, once for each position of its span
@@ -332,6 +334,8 @@ class Program:
             for marks, op in zip(found, self.ops, strict=True):
                 marks.update(*(found[operand] for operand in op.operands if operand not in fixed))
                 marks.difference_update(op.axes)
+                if op.kind == "log_total":
+                    marks.intersection_update(found[self.ops[op.args[0]].args[0]])
                 if op.kind == "assign" and marks != found[op.args[0]]:
                     found[op.args[0]] |= marks
                     settled = False

@@ -11,21 +11,24 @@ from kprof.engine.ir.softmax import slabs
 
 
 def begin(program: Program, args: Sequence[Any]) -> Callable[[], None]:
-    """As `Executor.begin`, for a program that ends in its one store. Only what that needs outlasts a slab."""
-    evaluator, store = Evaluator(program, args), len(program.ops) - 2
+    """As `Executor.begin`, for a program that ends in its stores. Only what they need outlasts a slab."""
+    evaluator, stores = Evaluator(program, args), [at for at, op in enumerate(program.ops) if op.kind == "store"]
     results: list[tuple[Values, Box]] = []
     with np.errstate(all="ignore"):
         for box in slabs(program, sizes_of(program, args)):
             values: Values = {}
-            for position in range(store):
+            for position in range(len(program.ops) - 1):
+                if position in stores:
+                    continue
                 evaluator.run(position, values, box)
                 for operand in program.ops[position].operands:
                     if program.last_uses[operand] == position:
                         values.pop(operand, None)
-            results.append(({at: values[at] for at in program.ops[store].operands}, box))
+            results.append(({at: values[at] for store in stores for at in program.ops[store].operands}, box))
 
     def finish() -> None:
-        while results:
-            evaluator.run(store, *results.pop())
+        for values, box in results:
+            for store in stores:
+                evaluator.run(store, values, box)
 
     return finish

@@ -16,18 +16,15 @@ _SLAB_ROWS = 128  # so many keep BLAS busy, however long they are
 
 def weights(scores: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """A softmax's numerators and denominators, and the logsumexp. A row of -inf has no weight at all."""
-    top = scores.max(axes, keepdims=True, initial=-math.inf)
-    top = np.where(top == -math.inf, 0, top)
+    top = finished(scores.max(axes, keepdims=True, initial=-math.inf))
     powers = np.subtract(scores, top)
     total = np.exp(powers, out=powers).sum(axes, keepdims=True)
     return powers, np.where(total == 0, 1, total), top + np.log(total)
 
 
-def merged(first: Array, first_log: Array, second: Array, second_log: Array) -> Array:
-    """The blend over two parts of a row, from each part's blend and logsumexp."""
-    both = np.logaddexp(first_log, second_log)
-    both = np.where(both == -math.inf, 0, both)
-    return np.asarray(first * np.exp(first_log - both) + second * np.exp(second_log - both))
+def finished(log: Array) -> Array:
+    """What can be taken from a row's scores, even if they are all -inf."""
+    return np.where(log == -math.inf, 0, log)
 
 
 class Horizon:

@@ -26,7 +26,7 @@ from kprof.trace import text
 
 _ARITY = {"const": 0, "scalar": 0, "index": 0, "load": 0, "return": 0, "contract": 2, "assign": 2, "check": 2}
 _ARITY |= dict.fromkeys(("store", "cast", "wrap", "reduce", "variable", "read", "loop", "end", *ACROSS), 1)
-_ARITY |= {"within": 1, "logsumexp": 1, "blend": 2}
+_ARITY |= {"within": 1, "logsumexp": 1, "log_total": 1, "blend": 2}
 _KEEP_TYPE = ("store", "reduce", "logsumexp", "variable", "read", "assign", *ACROSS)
 _NAMES = {"cast": ("", "bitcast"), "wrap": ("", "bound"), "store": ("", *ops.REDUCTIONS)}
 _NAMES |= dict.fromkeys(("reduce", "scan"), tuple(ops.REDUCTIONS))
@@ -242,6 +242,8 @@ def _type_problems(program: Program, op: Op) -> Iterator[str]:
         )
     ):
         yield f"needs {op.dtype}, and was given {listed}"
+    elif op.kind == "log_total" and program.ops[op.args[0]].kind != "blend":
+        yield "needs a blend"
     elif op.kind == "within" and (types[0] is not I64 or op.dtype is not BOOL):
         yield f"makes bool from a length of type i64, not {op.dtype} from {listed}"
     elif op.kind == "wrap" and (types[0].kind not in "iu" or op.dtype is not I64):

@@ -11,7 +11,7 @@ from kprof.engine.tensor.tensor import Tensor
 def attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, causal: bool = False, scale: float | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The result, and the logsumexp of each row of scores. Each is one kernel, whose scores stay on the PEs.
+    """The result, and the logsumexp of each row of scores. They are one kernel, whose scores stay on the PEs.
 
     Keys and values may have fewer heads. A bool mask keeps what is true, and any other is added. Under `causal`,
     query `i` sees the keys up to `i`. A row that is wholly masked gives 0 for both.
@@ -21,16 +21,16 @@ def attention(
     if 0 in (*q.shape[:3], k.shape[2]):
         return Tensor.zeros(shape, q.dtype), Tensor.zeros(q.shape[:3], wide)
     with composite("attention"):
-        scores = _scores(q, k, mask, causal, scale, "scores").expand_dims(-2)
-        each = (*scores.shape[:4], v.shape[3], k.shape[2])
-        sources = tuple(x._operand.broadcast_to(each) for x in (scores, v.mT.expand_dims((2, 3))))
-        blend = Tensor._new(Node("blend", "", each[:-1], wide, sources).whole) if v.shape[3] else None
-        out = Tensor.empty(shape, q.dtype) if blend is None else typed(blend, q.dtype).reshape(shape)
-    with composite("attention_logsumexp"):
-        # Scores of its own: those that two kernels share would go through memory.
         scores = _scores(q, k, mask, causal, scale, "scores")
-        logs = Tensor._new(Node("logsumexp", "", scores.shape[:-1], wide, (scores._operand,)).whole)
-        return out, (logs == -math.inf).where(0, logs).reshape(q.shape[:3])
+        by_query = scores.transpose(0, 3, 1, 2, 4)  # the order in which PyTorch keeps the logsumexp
+        logs = Tensor._new(Node("logsumexp", "", by_query.shape[:-1], wide, (by_query._operand,)).whole)
+        logs = logs.transpose(0, 2, 3, 1)
+        if not v.shape[3]:
+            return Tensor.empty(shape, q.dtype), logs.reshape(q.shape[:3])
+        each = (*scores.shape[:4], v.shape[3], k.shape[2])
+        parts = scores.expand_dims(-2), v.mT.expand_dims((2, 3)), logs.expand_dims((-2, -1))
+        blend = Tensor._new(Node("blend", "", each[:-1], wide, tuple(x._operand.broadcast_to(each) for x in parts)).whole)
+        return typed(blend, q.dtype).reshape(shape), logs.reshape(q.shape[:3])
 
 
 def attention_backward(

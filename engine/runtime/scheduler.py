@@ -38,7 +38,8 @@ def pending_nodes(roots: Iterable[Node], visit: Callable[[Node], None]) -> list[
 def schedule(pending: list[Node], roots: list[Node], compiler: Compiler, dropped: Iterable[Node] = ()) -> Scheduled:
     """Of the roots, the `dropped` ones are not kept."""
     groups = fuse(pending, roots)
-    in_memory = {group.root for group in groups} | {node for node in pending if node.kind in ("host", "empty")}
+    in_memory = {node for group in groups for node in (group.root, *group.kept)}
+    in_memory |= {node for node in pending if node.kind in ("host", "empty")}
     homes: dict[Node, Node] = {}
     for node in pending:
         if node.base:

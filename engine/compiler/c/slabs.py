@@ -47,13 +47,18 @@ def _written_out(program: Program) -> Program:
         return len(made) - 1
 
     for at, op in enumerate(program.ops):
-        op = op._replace(args=tuple(moved[arg] for arg in op.args), shift=moved[op.shift], guard=moved[op.guard])
-        moved[at] = _softmax(op, made, add) if op.kind in SOFTMAXES else add(op)
+        new = op._replace(args=tuple(moved[arg] for arg in op.args), shift=moved[op.shift], guard=moved[op.guard])
+        if op.kind in SOFTMAXES:
+            moved[at], moved[~at] = _softmax(new, made, add)
+        else:
+            moved[at] = moved[~op.args[0]] if op.kind == "log_total" else add(new)
         lines += [program.line(at)] * (len(made) - len(lines))
     return Program(program.params, program.axes, tuple(made), (), program.name, tuple(lines))
 
 
-def _softmax(op: Op, made: Sequence[Op], add: Callable[[Op], int]) -> int:
+def _softmax(op: Op, made: Sequence[Op], add: Callable[[Op], int]) -> tuple[int, int]:
+    """Its value, and the logsumexp."""
+
     def apply(name: str, *args: int) -> int:
         return add(Op("map", BOOL if name == "eq" else op.dtype, args, name))
 
@@ -63,11 +68,12 @@ def _softmax(op: Op, made: Sequence[Op], add: Callable[[Op], int]) -> int:
 
     top = replacing(add(Op("reduce", op.dtype, op.args[:1], "max", axes=op.axes)), -math.inf, 0)
     powers = apply("exp", apply("sub", op.args[0], top))
-    total = add(Op("reduce", op.dtype, (powers,), "sum", axes=op.axes))
+    total = replacing(add(Op("reduce", op.dtype, (powers,), "sum", axes=op.axes)), 0, 1)
+    log = apply("add", top, apply("log", total))
     if op.kind == "logsumexp":
-        return apply("add", top, apply("log", total))
+        return log, log
     values = op.args[1] if made[op.args[1]].dtype is op.dtype else add(Op("cast", op.dtype, op.args[1:]))
-    return apply("div", add(Op("contract", op.dtype, (powers, values), axes=op.axes)), replacing(total, 0, 1))
+    return apply("div", add(Op("contract", op.dtype, (powers, values), axes=op.axes)), total), log
 
 
 def _for_a_slab(program: Program, cut: Sequence[int]) -> Program:

@@ -3,6 +3,8 @@ import pytest
 
 import kprof
 from kprof import Tensor
+from kprof.engine.library.norms import normalize
+from kprof.engine.runtime import context
 
 
 def layer_norm(x, gain, bias):
@@ -91,3 +93,33 @@ def test_a_smaller_scratchpad_gives_smaller_tiles(capture):
 def test_a_kernel_that_fits_no_scratchpad_says_so(capture):
     with pytest.raises(kprof.OutOfMemory, match="smallest tiles, and a PE has 4 B"), capture({"pe.scratchpad": "4 B"}):
         (Tensor.empty(8) + Tensor.empty(8)).realize()
+
+
+def test_each_product_keeps_its_own_epilogue(capture):
+    x, w = (np.random.default_rng(0).standard_normal((8, 8), np.float32) * scale for scale in (1, 0.1))
+    with capture() as run:
+        found = ((Tensor(x) @ Tensor(w)).tanh() * (Tensor(w) @ Tensor(x))).numpy()
+    np.testing.assert_allclose(found, np.tanh(x @ w) * (w @ x), atol=1e-5)
+    assert [launch.name for launch in run.trace.kernels] == ["matmul_tanh", "matmul_mul"]
+
+
+def test_a_product_joins_a_reader_that_has_merged_its_axes(capture):
+    x = np.random.default_rng(0).standard_normal((3, 4, 4), np.float32)
+    with capture() as run:
+        found = ((Tensor(x) @ Tensor(x)).reshape(12, 4).T + 1).numpy()
+    np.testing.assert_allclose(found, (x @ x).reshape(12, 4).T + 1, atol=1e-5)
+    assert [launch.name for launch in run.trace.kernels] == ["matmul_add"]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"device": "cpu"}, {"device": "npu-x4"}, {"tile_values": True, "overrides": {"pe.scratchpad": "2 KiB"}}]
+)
+def test_a_norm_writes_the_statistics_that_are_wanted_too(capture, options):
+    x = np.random.default_rng(0).standard_normal((3, 700), np.float32)
+    with capture(**options) as run:
+        results = normalize(Tensor(x), [1], 1e-5)
+        context.current().realize([each._storage.node for each in results])
+        y, mean, rstd = (each.numpy() for each in results)
+    np.testing.assert_allclose(y, layer_norm(x, 1, 0), atol=1e-5)
+    np.testing.assert_allclose([mean[:, 0], rstd[:, 0]], [x.mean(1), (x.var(1) + 1e-5) ** -0.5], atol=1e-5)
+    assert [launch.name for launch in run.trace.kernels] == ["layer_norm"]

@@ -3,8 +3,10 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+import kprof
 from kprof import Tensor
 from kprof.engine.library.attention import attention, attention_backward
+from kprof.engine.runtime import context
 
 SMALL = {"pe.scratchpad": "6 KiB"}  # so that the keys come in several chunks
 MODES = {"whole": {}, "tiles": {"overrides": SMALL, "tile_values": True}, "cpu": {"device": "cpu"}}
@@ -113,3 +115,32 @@ def test_with_no_keys_it_gives_zeros(capture):
 def test_heads_that_cannot_be_shared_are_refused():
     with pytest.raises(ValueError, match="do not go together"):
         attention(Tensor.ones((1, 3, 2, 4)), Tensor.ones((1, 2, 2, 4)), Tensor.ones((1, 2, 2, 4)))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("together", [True, False])
+def test_a_logsumexp_that_is_wanted_in_time_comes_from_the_same_kernel(capture, mode, together):
+    (q, k, v), keep = inputs(*CASES["grouped, bool mask"][:2])
+    scores = torch.einsum("bqhd,bkhd->bhqk", torch.tensor(q), torch.tensor(k).repeat_interleave(2, 2)) / 8**0.5
+    expected = scores.masked_fill(~torch.tensor(keep), -np.inf).logsumexp(-1).nan_to_num(neginf=0)
+    with capture(**MODES[mode]) as run:
+        out, logsumexp = attention(*on_device([q, k, v]), Tensor(keep))
+        if together:
+            context.current().realize([out._storage.node, logsumexp._storage.node])
+        out.realize()
+        np.testing.assert_allclose(logsumexp.numpy(), expected, atol=1e-5)
+    names = [launch.name for launch in run.trace.kernels if launch.name != "copy"]
+    assert names == ["attention", *["attention_logsumexp"] * (not together)]
+
+
+def test_one_kernel_serves_every_length_of_a_cache(capture):
+    arrays, _ = inputs((1, 4, 2, 1, 70, 8, 8))
+    length = kprof.Variable("length", 1, 70)
+    with capture() as run:
+        q, k, v = on_device(arrays)
+        for n in (1, 33, 70):
+            found = attention(q, k[:, :, : length.bind(n)], v[:, :, : length.bind(n)])[0].numpy()
+            expected = in_torch([arrays[0], arrays[1][:, :n], arrays[2][:, :n]], None, False)[1].detach()
+            np.testing.assert_allclose(found, expected, atol=1e-5)
+    print(*(r[3] for r in run.trace.select("SELECT * FROM compiled")),sep="\n")  # DBG
+    assert len(run.trace.select("SELECT * FROM compiled")) == 1
