@@ -9,14 +9,14 @@ An op's statistics, such as the mean that a norm keeps for its backward pass, ar
 A constant border is never a member of its reader's kernel, whose loads keep within bounds instead.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kprof.engine.compiler.elements import Element, along, axes_of, flatten, in_terms_of, through
 from kprof.engine.core import symbolic
 from kprof.engine.core.symbolic import Size
 from kprof.engine.graph.node import Node, Operand
-from kprof.engine.graph.view import Shape, View, dense
+from kprof.engine.graph.view import Shape, dense
 from kprof.engine.ir.program import SOFTMAXES, Index
 
 INLINE = ("const", "range")  # cheaper to compute anywhere than to load
@@ -139,15 +139,15 @@ class _Fusion:
             multiplied = node.kind in ("matmul", "scores") or (node.kind, position) == ("blend", 1)
             if node.limit or (node.kind, position) == ("gather", 0) or (multiplied and kind != "pad"):
                 inner = None
-            elif kind in (*INLINE, "done"):
-                continue
-            elif (inner := through(source, element, group.extents)) is not None and kind == "pad":
+            elif kind in (*INLINE, "done") or (
+                (inner := through(source, element, group.extents)) is not None and kind == "pad"
+            ):
                 continue
             self._readers.setdefault(source.node, {})[group] = None
             group.requests[source.node] = inner if group.requests.get(source.node, inner) == inner else None
 
     def _split_for_epilogue(self, group: Group, node: Node) -> None:
-        """Cut an axis in two where a product has two, as heads that share their keys do, so that it can join."""
+        """Cut an axis where a product has two, as heads that share their keys do, so that it can join."""
         for position, source in enumerate(node.sources):
             made = source.node
             if made not in self._products or made in self._roots or made.forced or len(made.readers) != 1:

@@ -29,7 +29,9 @@ def attention(
             return Tensor.empty(shape, q.dtype), logs.reshape(q.shape[:3])
         each = (*scores.shape[:4], v.shape[3], k.shape[2])
         parts = scores.expand_dims(-2), v.mT.expand_dims((2, 3)), logs.expand_dims((-2, -1))
-        blend = Tensor._new(Node("blend", "", each[:-1], wide, tuple(x._operand.broadcast_to(each) for x in parts)).whole)
+        blend = Tensor._new(
+            Node("blend", "", each[:-1], wide, tuple(x._operand.broadcast_to(each) for x in parts)).whole
+        )
         return typed(blend, q.dtype).reshape(shape), logs.reshape(q.shape[:3])
 
 

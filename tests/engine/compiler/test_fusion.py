@@ -112,7 +112,8 @@ def test_a_product_joins_a_reader_that_has_merged_its_axes(capture):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"device": "cpu"}, {"device": "npu-x4"}, {"tile_values": True, "overrides": {"pe.scratchpad": "2 KiB"}}]
+    "options",
+    [{}, {"device": "cpu"}, {"device": "npu-x4"}, {"tile_values": True, "overrides": {"pe.scratchpad": "2 KiB"}}],
 )
 def test_a_norm_writes_the_statistics_that_are_wanted_too(capture, options):
     x = np.random.default_rng(0).standard_normal((3, 700), np.float32)

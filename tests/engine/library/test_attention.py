@@ -138,9 +138,8 @@ def test_one_kernel_serves_every_length_of_a_cache(capture):
     length = kprof.Variable("length", 1, 70)
     with capture() as run:
         q, k, v = on_device(arrays)
-        for n in (1, 33, 70):
-            found = attention(q, k[:, :, : length.bind(n)], v[:, :, : length.bind(n)])[0].numpy()
-            expected = in_torch([arrays[0], arrays[1][:, :n], arrays[2][:, :n]], None, False)[1].detach()
-            np.testing.assert_allclose(found, expected, atol=1e-5)
-    print(*(r[3] for r in run.trace.select("SELECT * FROM compiled")),sep="\n")  # DBG
+        found = {n: attention(q, *(x[:, :, : length.bind(n)] for x in (k, v)))[0].numpy() for n in (1, 33, 70)}
+    for n, ours in found.items():
+        expected = in_torch([arrays[0], arrays[1][:, :n], arrays[2][:, :n]], None, False)[1].detach()
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
     assert len(run.trace.select("SELECT * FROM compiled")) == 1
