@@ -139,10 +139,12 @@ class _Fusion:
             multiplied = node.kind in ("matmul", "scores") or (node.kind, position) == ("blend", 1)
             if node.limit or (node.kind, position) == ("gather", 0) or (multiplied and kind != "pad"):
                 inner = None
-            elif kind in (*INLINE, "done") or (
-                (inner := through(source, element, group.extents)) is not None and kind == "pad"
-            ):
+            elif kind in (*INLINE, "done"):
                 continue
+            else:
+                inner = through(source, element, group.extents)
+                if kind == "pad" and inner is not None:
+                    continue
             self._readers.setdefault(source.node, {})[group] = None
             group.requests[source.node] = inner if group.requests.get(source.node, inner) == inner else None
 

@@ -3,6 +3,7 @@
 from kprof.engine.core.dtypes import BOOL, F32
 from kprof.engine.frontends.pytorch.ops.operands import Number, converted, require_alike, require_floats, wide
 from kprof.engine.frontends.pytorch.ops.table import Spec, entry, require
+from kprof.engine.library import products
 from kprof.engine.library.attention import attention, attention_backward
 from kprof.engine.tensor.tensor import Tensor
 
@@ -17,7 +18,8 @@ def _product(out: Spec, a: Tensor, b: Tensor) -> Tensor:
 @entry("addmm baddbmm addmv")
 def _add_product(out: Spec, bias: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) -> Tensor:
     require_alike(a, bias)
-    product = _product(out, a, b)
+    is_narrow = a.dtype.kind == "f" and a.dtype.itemsize == 2 and a.dtype is b.dtype and b.ndim > 1
+    product = products.product(a, b) if is_narrow else _product(out, a, b)  # rounded once, after the bias
     if alpha != 1:
         product = wide(product) * converted(alpha, a.dtype)
     if beta == 0:  # then not even a NaN in the bias counts
