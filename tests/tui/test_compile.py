@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kprof import Tensor
+from kprof.engine.library.attention import attention
 from kprof.trace import schema
 from kprof.tui.compile import code, identity
 
@@ -73,3 +74,13 @@ async def test_on_the_cpu_the_c_opens_below_its_prelude_and_there_are_no_program
         assert "part0_body(" in screen.text("CodePane").splitlines()[1]
         await screen.press("4")
         assert "native" in screen.text("GridPane")
+
+
+async def test_attention_shows_both_its_products(debug, capture):
+    with capture(values=False) as run:
+        attention(*(Tensor.empty((1, 2, 1024, 64)) for _ in "qkv"), causal=True)[0].realize()
+    async with debug(run.trace.path, (200, 60)) as screen:
+        await screen.press("8")
+        await screen.until("of program 0")
+        assert "contract(" in screen.text("IrPane") and "blend(" in screen.text("IrPane")
+        assert screen.text("CodePane").count("gemm") >= 2 and "exp" in screen.text("CodePane")
