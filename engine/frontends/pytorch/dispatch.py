@@ -45,7 +45,7 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if any(kind is not torch.Tensor for kind in types):
+        if any(kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl for kind in types):
             # The subclass unwraps its tensors, and their ops come here. A tracer's tensors are for its own mode.
             return op(*args, **kwargs) if any(map(torch._C._get_dispatch_mode, _TRACERS)) else NotImplemented
         if not isinstance(op, torch._ops.OpOverload):
@@ -79,7 +79,7 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
         if thread.handling == 1:
             cuda = thread.to_cuda
             if cuda or (cuda is None and any(mirror.cuda for mirror in map(known, tensors) if mirror)):
-                _mark_cuda(result, tensors, bool(form_of(op).outs))
+                _mark_cuda(result, tensors)
             if not self.forked:
                 backlog.flush_if_long()
         return result
@@ -153,12 +153,12 @@ def _dtype(kwargs: dict[str, Any], args: tuple[Any, ...], tensors: list[Any]) ->
     return torch.int64 if args and type(args[-1]) in (int, bool) else torch.get_default_dtype()
 
 
-def _mark_cuda(result: Any, given: list[Any], has_outs: bool) -> None:
+def _mark_cuda(result: Any, given: list[Any]) -> None:
+    """An argument that an op writes and returns stays where it was."""
     for each in tensors_in(result):
-        if each.layout is torch.strided and not (each.is_meta or each.is_nested):
-            storage = storage_of(each)
-            if not any(known(other) is getattr(storage, "_kprof", 0) for other in given):
-                mirror_of(each).cuda = True
+        is_plain = each.layout is torch.strided and not (each.is_meta or each.is_nested)
+        if is_plain and not any(each is other for other in given):
+            mirror_of(each).cuda = True
 
 
 def _lift(_: Catcher, tensor: Any) -> Any:
