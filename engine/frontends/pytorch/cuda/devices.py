@@ -9,7 +9,6 @@ import torch
 from kprof.engine.frontends.pytorch.placement import names_cuda
 from kprof.engine.runtime import context
 
-_CAPABILITIES = {"h100": (9, 0)}
 _CAPABILITY = (8, 0)  # an A100's: the first with bf16, which is what scripts ask it for
 
 
@@ -36,7 +35,7 @@ def check(device: Any = None) -> None:
 def properties(device: Any = None) -> Properties:
     check(device)
     simulated = context.current().device
-    major, minor = _CAPABILITIES.get(simulated.name, _CAPABILITY)
+    major, minor = _CAPABILITY
     return Properties(
         name=simulated.name,
         major=major,
