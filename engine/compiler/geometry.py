@@ -12,6 +12,8 @@ from kprof.engine.sim.costs import contiguous_run
 
 Tile = Sequence[int]  # a length for each axis of the program
 
+_MOST_SKIPPED = 4  # up to this stride, a row costs less than a burst for each of its elements
+
 
 class Geometry:
     """A program with its sizes bound. With `extents`, it stands for a part of the axes that is so large."""
@@ -25,8 +27,14 @@ class Geometry:
             [(axis, symbolic.value(stride, sizes)) for axis, stride in op.index.terms] for op in program.ops
         ]
         self.horizon = Horizon(program, sizes)
+        #: The inputs of strided convolutions that skip elements, with their shortest stride. Whole rows are moved.
+        self._gaps: dict[int, int] = {}
+        for op in program.ops if program.limits is None else ():
+            for at in op.args if op.kind == "contract" and len(op.axes) > 1 else ():
+                if 1 < (gap := min((abs(stride) for _, stride in self.strides[at]), default=0)) <= _MOST_SKIPPED:
+                    self._gaps[at] = gap
         #: The loads of sliding windows. Each element is moved once, and the engines find the windows in the slot.
-        self._sliding = {
+        self._sliding = {*self._gaps} | {
             at
             for at, op in enumerate(program.ops)
             if op.kind == "load" and op.shift is None and len(self._merged(at, self.extents)) < len(self.strides[at])
@@ -56,7 +64,7 @@ class Geometry:
 
     def _merged(self, position: int, tile: Tile) -> list[tuple[int, int]]:
         """The length and stride of each dimension of an access, with those that overlap as one."""
-        dims: list[tuple[int, int]] = []
+        dims = [(self._gaps[position], 1)] if position in self._gaps else []
         for stride, length in sorted([(abs(stride), tile[axis]) for axis, stride in self.strides[position]]):
             count, step = dims[-1] if dims else (0, 0)
             if length > 1 and stride < count * step and stride % step == 0:

@@ -57,16 +57,17 @@ class Node:
     | scan   | its operand, which is in memory               | the reduction along the last axis        |
     | sort   | its operand, which is in memory               |                                          |
     | reduce | its operand, with the reduced axes last       | the reduction's name                     |
-    | matmul | both operands, with the summed axis last      |                                          |
+    | matmul | both operands, with the summed axes last      |                                          |
     | gather | what it reads, then indexes, in its shape     | the length and stride of each index      |
     | write  | the value, then indexes, in the view's shape  | the view of `base`, those, and a reduction |
-    | pad    | its operand                                   | where that starts, and the border's bytes |
-    | scores | as a matmul's, which its reader's kernel does |                                          |
+    | pad    | its operand                                   | its start, and the border's bytes        |
+    | scores | as a matmul's; it joins the kernel of a blend |                                          |
     | blend  | scores, values and logsumexp, the keys last   |                                          |
     | done   |                                               |                                          |
     | freed  |                                               |                                          |
 
-    A `logsumexp` is a blend with no values.
+    A `logsumexp` has only scores.
+
     A write is the next version of `base`, and is made in its memory, after the nodes in `after`. With a reduction it
     combines its value with what is there.
     """

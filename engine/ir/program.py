@@ -102,7 +102,7 @@ class Op(NamedTuple):
     | sort     | the integers `args[0]` in rising order along the lane axis in `index`          |
     | reduce   | the reduction `name` of `args[0]` over `axes`                                  |
     | contract | the sum of `args[0] × args[1]` over `axes`                                     |
-    | blend    | the sum of `softmax(args[0]) × args[1]` over `axes`; 0 if all scores are -inf   |
+    | blend    | the sum of `softmax(args[0]) × args[1]` over `axes`, or 0 if all are -inf      |
     | within   | whether `0 <= index < args[0]`: a bound that a load's DMA checks by itself     |
     | variable | a place in the thread that starts as `args[0]`, for `read` and `assign` only   |
     | read     | what the variable `args[0]` holds now; a later `assign` does not change it     |

@@ -82,3 +82,14 @@ def test_a_sharded_image_gives_the_same(capture):
     with capture():
         found = conv(Tensor(x).shard(0), Tensor(weight).replicate(), None, (1, 1), [(1, 1)] * 2, (1, 1), 1).numpy()
     np.testing.assert_allclose(found, functional.conv2d(torch.tensor(x), torch.tensor(weight), padding=1), atol=1e-5)
+
+
+@pytest.mark.parametrize(("window", "stride"), [(3, 1), (3, 2), (1, 2)])
+def test_the_input_is_moved_about_once_and_in_rows(capture, window, stride):
+    with capture(values=False) as run:
+        x, weight = Tensor.empty((1, 16, 128, 128)), Tensor.empty((16, 16, window, window))
+        out = conv(x, weight, None, (stride, stride), [(window // 2,) * 2] * 2, (1, 1), 1).realize()
+        (x + 1).realize()
+    convolution, copy = run.trace.kernels
+    assert convolution.dma_bytes < 1.5 * (x.nbytes + out.nbytes)
+    assert convolution.end_ps - convolution.start_ps < (2 + window) / stride * (copy.end_ps - copy.start_ps)
