@@ -199,7 +199,11 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     aten.resize_as_.default: lambda _, tensor, like, **options: host.resize(tensor, like.shape, **options),
     **{  # an export's checks of plain numbers
         op: functools.partial(lambda check, _, *args, **kwargs: check(*args, **kwargs), op)
-        for op in (aten._assert_scalar.default, aten.sym_constrain_range.default, aten.sym_constrain_range_for_size.default)
+        for op in (
+            aten._assert_scalar.default,
+            aten.sym_constrain_range.default,
+            aten.sym_constrain_range_for_size.default,
+        )
     },
     aten._assert_tensor_metadata.default: lambda *_, **__: None,
     aten._pin_memory.default: lambda catcher, tensor, *_, **__: catcher._as_script(tensor.clone),

@@ -19,7 +19,7 @@ def _filled(out: Spec, value: Value) -> Tensor:
 entry("zeros zeros_like new_zeros zero")(lambda out, *_, **__: _filled(out, 0))
 entry("ones ones_like new_ones")(lambda out, *_, **__: _filled(out, 1))
 entry("full full_like new_full scalar_tensor fill.Scalar fill.Tensor")(lambda out, *args, **_: _filled(out, args[-1]))
-entry("clone _to_copy")(lambda out, x, **_: x)
+entry("clone _to_copy lift_fresh_copy")(lambda out, x, **_: x)
 entry("copy")(lambda out, x, source, non_blocking=False: source)
 
 

@@ -38,7 +38,7 @@ class Model(nn.Module):
             x = block(x)
         x = torch.cond(more["flag"][0] > 0, lambda a: a * 2, lambda a: a - 1, (x,))
         with torch.autocast("cpu"):
-            rounded = x @ torch.eye(4)
+            rounded = x @ torch.tensor([[1.0], [0], [0], [2]])
         return {"sum": x * times + more["rows"][1:] + shift, "rest": (rounded, None, Pair(x.amin(), x.shape[0]))}
 
 
