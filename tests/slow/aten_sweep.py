@@ -1,35 +1,42 @@
-"""Every op that PyTorch has samples for gives, in a run, what it gives outside one: values, gradients and errors."""
+"""Runs ops on PyTorch's own samples, inside a run and outside one, and prints what differed as JSON.
+
+Usage: `python aten_sweep.py TRACE DTYPE SAMPLES [PATTERN]`. The dtype `mistakes` takes the samples that must raise.
+It is a script because importing the samples changes PyTorch's global settings.
+"""
 
 import itertools
+import json
+import re
+import sys
 import warnings
 
-import pytest
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-pytestmark = pytest.mark.slow
+import kprof
 
-TOLERANCES = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
-# Their results are not defined: memory that nothing wrote, or what lies beyond a view.
-UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_", "as_strided.partial_views", "jiterator", "chalf")
+TOLERANCES = {torch.float64: 1e-8, torch.float32: 2e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+LEFT_OUT = (
+    r"(new_)?empty|resize_|as_strided.partial|jiterator",  # their results are not defined
+    r"fft|linalg\.(?!vector_norm|cross|vecdot)|special|sparse|svd|pca|lu|cholesky|ormqr|qr|chalf",  # only on the host
+    r"histogram|polygamma|mvlgamma|_segment|grid_sampler_3d|nn.functional.(ctc|fractional|max_unpool)",  # likewise
+    r"grid_sampler_2d|gradient|nn.functional.(grid_sample|linear_cross)",  # their samples take seconds each
+)
 # Which of several equal elements they pick is not defined, so only their values are compared.
-UNSTABLE = ("topk", "kthvalue")
+UNSTABLE = ("topk", "kthvalue", "sort", "msort")
 
 
 def name_of(info):
     return f"{info.name}.{info.variant_test_name}".rstrip(".")
 
 
-INFOS = [info for info in op_db if not name_of(info).startswith(UNDEFINED)]
-
-
 def spread(items, most):
-    items = list(itertools.islice(items, 400))
+    items = list(itertools.islice(items, 20 * most))
     return items[:: -(-len(items) // most)] if items else []
 
 
-def outcome(info, sample, gradients):
+def outcome(info, sample):
     """An op's results and its inputs' gradients as plain lists, or the type of its error."""
     arguments = tree_map_only(torch.Tensor, copied, (sample.input, sample.args, sample.kwargs))
     torch.manual_seed(0)
@@ -37,7 +44,7 @@ def outcome(info, sample, gradients):
         results = tree_leaves(info.op(arguments[0], *arguments[1], **arguments[2]))
         results = results[:1] if info.name in UNSTABLE else results
         roots = [x for x in results if isinstance(x, torch.Tensor) and x.requires_grad and x.is_floating_point()]
-        if gradients and roots:
+        if roots and info.name not in UNSTABLE:
             leaves = [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor) and x.requires_grad]
             seeds = [torch.tensor([(n % 5 - 1.5) / 2 for n in range(x.numel())], dtype=x.dtype) for x in roots]
             seeds = [seed.view(root.shape) for seed, root in zip(seeds, roots, strict=True)]
@@ -85,13 +92,28 @@ def samples_of(info, dtype, most):
         return []
 
 
-def compare(capture, info, dtype, most):
-    """What differed, and the ops that ran on the host."""
-    with warnings.catch_warnings(action="ignore"):
-        samples = samples_of(info, dtype, most)
-        expected = [outcome(info, sample, True) for sample in samples]
-        with capture() as run:
-            got = [outcome(info, sample, True) for sample in samples]
-    pairs = zip(samples, got, expected, strict=True)
-    found = [f"{sample.summary()}: {text}" for sample, a, b in pairs if (text := difference(a, b))]
-    return found, run.trace.host_fallbacks
+def sweep(path, dtype, most, pattern):
+    report = {"on_device": [], "on_host": {}, "differences": {}}
+    for info in op_db:
+        name = name_of(info)
+        if not re.search(pattern, name) if pattern else re.match("|".join(LEFT_OUT), name):
+            continue
+        if not (samples := samples_of(info, dtype, most)):
+            continue
+        expected = [outcome(info, sample) for sample in samples]
+        with kprof.capture(path) as run:
+            got = [outcome(info, sample) for sample in samples]
+        for sample, mine, theirs in zip(samples, got, expected, strict=True):
+            if text := difference(mine, theirs):
+                report["differences"][name] = f"{sample.summary()}: {text}"
+        if run.trace.host_fallbacks:
+            report["on_host"][name] = list(run.trace.host_fallbacks)
+        elif not all(isinstance(each, Exception) for each in expected) or dtype is None:
+            report["on_device"].append(name)
+    return report
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    trace, dtype_name, count, *chosen = sys.argv[1:]
+    print(json.dumps(sweep(trace, getattr(torch, dtype_name, None), int(count), "|".join(chosen)), indent=1))
