@@ -60,7 +60,9 @@ def copied(x):
 
 def difference(got, expected):
     if isinstance(got, Exception) or isinstance(expected, Exception):
-        same = isinstance(got, Exception) and type(got) is type(expected)
+        same = isinstance(got, Exception) and isinstance(expected, Exception) and isinstance(got, type(expected))
+        # The device is not bound by the 16-bit kernels that the CPU lacks.
+        same = same or (isinstance(got, list) and re.search("not implemented for '(Half|BFloat16)'", str(expected)))
         return None if same else f"{got!r:.200} and not {expected!r:.200}"
     for place, (mine, theirs) in enumerate(zip(got, expected, strict=True)):
         if not (isinstance(theirs, tuple) and isinstance(mine, tuple)):
@@ -71,7 +73,7 @@ def difference(got, expected):
         else:
             a, b = (torch.tensor(values, dtype=dtype) for dtype, _, values in (mine, theirs))
             rtol = TOLERANCES.get(b.dtype, 1e-4 if b.is_complex() else 0)
-            scale = b.nan_to_num(0, 0, 0).abs().double().mean().nan_to_num(0).item() if rtol else 0
+            scale = b.to(torch.cdouble).abs().nan_to_num(0, 0, 0).mean().nan_to_num(0).item() if rtol else 0
             try:
                 torch.testing.assert_close(a, b, rtol=rtol, atol=rtol * max(scale, 0.1), equal_nan=True)
             except AssertionError as error:

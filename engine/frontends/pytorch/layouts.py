@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kprof.engine.frontends.pytorch.mirror import META
+from kprof.engine.frontends.pytorch.ops.table import aten
 
 _REMEMBERED = 8192  # a meta kernel is mostly Python, and takes ten times as long as the rest of an op
 
@@ -27,7 +28,8 @@ def layouts(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], pointwise: b
         named = {name: _on_meta(value) for name, value in kwargs.items() if name != "pin_memory"}
         if any(argument.name == "device" and argument.kwarg_only for argument in op._schema.arguments):
             named["device"] = META
-        found = _described(op(*_on_meta(args), **named))
+        result = op(*_on_meta(args), **named)
+        found = _described(_channels_as_given(result, *args[:2]) if op is aten.convolution.default else result)
         if len(_known) >= _REMEMBERED:
             _known.clear()
         _known[key] = found
@@ -55,6 +57,12 @@ def _on_meta(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=META)
     return type(value)(map(_on_meta, value)) if type(value) in (list, tuple) else value
+
+
+def _channels_as_given(result: Any, *operands: Any) -> Any:
+    """A convolution keeps `channels_last` on real devices, and not on the meta device."""
+    formats = {torch._prims_common.suggest_memory_format(each) for each in operands} - {torch.contiguous_format}
+    return torch.empty_like(result, memory_format=formats.pop()) if formats else result
 
 
 def _described(result: Any) -> Any:

@@ -30,12 +30,15 @@ def _embedding_backward(out: Spec, grad: Tensor, index: Tensor, rows: int, paddi
         return index_put(constant(0, grad.dtype, out.shape), (index,), grad, "sum")
 
 
-def _bags(index: Tensor, offsets: Tensor, padding: int) -> tuple[Tensor, Tensor]:
+def _bags(index: Tensor, offsets: Tensor, closed: bool, padding: int) -> tuple[Tensor, Tensor]:
     """The bag of each index, and how many indexes that are not padding each offset starts."""
     require(index.ndim == offsets.ndim == 1 and index.size and offsets.size)
     at = Tensor.arange(offsets.size)
     ordered = (at == 0).where(offsets == 0, offsets >= offsets[(at - 1).maximum(0)]) & (offsets <= index.size)
     offsets = checked(offsets, ordered, "aten.embedding_bag", "offsets must rise from 0, and stay within the input")
+    if closed:
+        ends = (at < offsets.size - 1) | (offsets == index.size)
+        offsets = checked(offsets, ends, "aten.embedding_bag", "the last offset must be the length of the input")
     starts = index_put(constant(0, I64, (index.size + 1,)), (offsets,), 1, "sum")
     bags = cumulative("sum", starts[:-1], 0) - 1
     return bags, index_put(constant(0, I64, offsets.shape), (bags,), cast(index != padding, I64), "sum")
@@ -58,7 +61,7 @@ def _embedding_bag(
     require_floats(weight, scales)
     require(mode in (_SUM, _MEAN) and not (sparse or by_frequency) and weight.size)
     with index_rules("aten.embedding_bag", negative=False):
-        bags, sizes = _bags(index, offsets, padding)
+        bags, sizes = _bags(index, offsets, closed, padding)
         rows = wide(weight[index]) if scales is None else wide(weight[index]) * along(scales, 0, 2)
         rows = rows if padding < 0 else along(index == padding, 0, 2).where(0, rows)
         sums = index_put(constant(0, rows.dtype, (offsets.size, weight.shape[1])), (bags,), rows, "sum")
@@ -83,9 +86,8 @@ def _embedding_bag_backward(
     padding: int = -1,
 ) -> Tensor:
     require(mode in (_SUM, _MEAN) and not (sparse or by_frequency) and grad.size)
-    bags, sizes = _bags(index, offsets, padding)
-    shares = cast(bags < grad.shape[0], wide(grad).dtype)
-    shares = shares if scales is None else shares * scales
-    shares = shares if mode == _SUM else shares / cast(sizes[bags].maximum(1), shares.dtype)
-    spread = grad[bags.minimum(grad.shape[0] - 1)] * along(shares, 0, 2)
+    bags, sizes = _bags(index, offsets, False, padding)
+    spread = wide(grad[bags]) if scales is None else wide(grad[bags]) * along(scales, 0, 2)
+    if mode == _MEAN:
+        spread = spread / along(cast(sizes[bags].maximum(1), spread.dtype), 0, 2)
     return _embedding_backward(out, spread, index, rows, padding, False)

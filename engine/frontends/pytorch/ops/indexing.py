@@ -8,7 +8,6 @@ from kprof.engine.core.ops import neutral
 from kprof.engine.frontends.pytorch.ops.operands import (
     Number,
     Value,
-    along,
     axis_of,
     cast,
     constant,
@@ -162,17 +161,6 @@ def _scatter_reduce(
         return result
     counts = _scatter(out, constant(include_self, x.dtype, x.shape), dim, index, 1, "sum").maximum(1)
     return result / counts if x.dtype.kind == "f" else result // counts
-
-
-@entry("index_reduce")
-def _index_reduce(
-    out: Spec, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
-) -> Tensor:
-    axis = axis_of(x, dim)
-    require(reduce != "sum" and index.ndim == 1 and source.ndim == x.ndim > 0)
-    require(source.shape == (*x.shape[:axis], index.size, *x.shape[axis + 1 :]))
-    spread = along(index, axis, x.ndim).broadcast_to(source.shape)
-    return _scatter_reduce(out, x, dim, spread, source, reduce, include_self)
 
 
 @entry("masked_scatter")

@@ -30,13 +30,19 @@ DTYPES: dict[Any, DType] = {
 TABLE: dict[Any, Callable[..., Any]] = {}
 #: Ops that PyTorch itself writes in terms of others. Each function takes and gives PyTorch's tensors.
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {}
+
+
+class BadIndex(IndexError, RuntimeError):
+    """For the ops where PyTorch raises one or the other, depending on which of its kernels it picks."""
+
+
 #: What PyTorch raises on the CPU where a kernel of this op finds a bad value, such as an index out of range.
 VALUE_ERRORS: dict[str, type[Exception]] = {
     f"aten.{name}": error
     for error, names in (
-        (IndexError, "embedding embedding_dense_backward index index_put index_select index_add index_copy"),
-        (IndexError, "index_fill take nll_loss"),
-        (RuntimeError, "embedding_bag gather scatter masked_scatter div remainder fmod binary_cross_entropy"),
+        (IndexError, "embedding embedding_dense_backward index index_put index_copy index_fill take nll_loss"),
+        (BadIndex, "index_select index_add embedding_bag"),
+        (RuntimeError, "gather scatter masked_scatter div remainder fmod binary_cross_entropy"),
     )
     for name in names.split()
 }

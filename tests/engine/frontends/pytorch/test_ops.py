@@ -30,6 +30,7 @@ EXACT = {
         INTEGERS.scatter_reduce(0, PICKS, INTEGERS[3:], "mean", include_self=False),
     ),
     "masks": lambda: (TIES.index_put((TIES > 2,), FLOATS[3]), torch.isin(INTEGERS, PICKS), TIES.triu(1)),
+    "channels last": lambda: F.conv2d(TIES.view(1, 2, 2, 2).permute(0, 3, 1, 2), FLOATS[:4].view(2, 2, 1, 1)).stride(),
     "moving": lambda: (TIES.roll((1, -1), (0, 1)), TIES.flip(1).repeat(2, 1, 2), torch.cat([BYTES, HALVES])),
     "factories": lambda: (torch.arange(9, 0, -2), torch.linspace(0, 1, 5), torch.eye(2, 3), BYTES.new_full((2,), -1)),
 }
