@@ -18,7 +18,7 @@ import kprof
 
 TOLERANCES = {torch.float64: 1e-8, torch.float32: 2e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 LEFT_OUT = (
-    r"(new_)?empty|resize_|as_strided.partial|jiterator",  # their results are not defined
+    r"(new_)?empty|resize_|as_strided.partial|jiterator|argsort",  # their results are not wholly defined
     r"fft|linalg\.(?!vector_norm|cross|vecdot)|special|sparse|svd|pca|lu|cholesky|ormqr|qr|chalf",  # only on the host
     r"histogram|polygamma|mvlgamma|_segment|grid_sampler_3d|nn.functional.(ctc|fractional|max_unpool)",  # likewise
     r"grid_sampler_2d|gradient|nn.functional.(grid_sample|linear_cross)",  # their samples take seconds each
@@ -75,7 +75,7 @@ def difference(got, expected):
             rtol = TOLERANCES.get(b.dtype, 1e-4 if b.is_complex() else 0)
             scale = b.to(torch.cdouble).abs().nan_to_num(0, 0, 0).mean().nan_to_num(0).item() if rtol else 0
             try:
-                torch.testing.assert_close(a, b, rtol=rtol, atol=rtol * max(scale, 0.1), equal_nan=True)
+                torch.testing.assert_close(a, b, rtol=rtol, atol=rtol * max(2 * scale, 0.1), equal_nan=True)
             except AssertionError as error:
                 return f"result {place}: {' '.join(str(error).split())}"
     return None

@@ -16,8 +16,8 @@ WIDE_STATISTICS = {"native_layer_norm", "native_batch_norm", "_native_batch_norm
 @pytest.mark.parametrize(
     ("dtype", "samples", "fewest_on_device", "may_differ"),
     [
-        ("float32", 2, 450, set()),
-        ("bfloat16", 1, 400, WIDE_STATISTICS),
+        ("float32", 2, 450, {"native_layer_norm"}),  # over one element the gradient is 0, and PyTorch's is noise
+        ("bfloat16", 1, 450, WIDE_STATISTICS),
         ("int64", 1, 300, set()),
         ("mistakes", 1, 100, set()),
     ],
