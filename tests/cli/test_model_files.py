@@ -1,4 +1,5 @@
 import io
+import subprocess
 
 import numpy as np
 import onnx
@@ -6,6 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import kprof
+from kprof.cli import main
 from kprof.session.rerun import Rerun
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -23,6 +25,19 @@ def files(tmp_path):
     graph = helper.make_graph(nodes, "g", inputs, [declare("file", "rows", 3), declare("/a b:0", "rows", 3)])
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), tmp_path / "model.onnx")
     np.save(tmp_path / "x.npy", X)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """The command in this process, which saves starting one of its two."""
+
+    def run(*args):
+        monkeypatch.chdir(tmp_path)
+        with pytest.raises(SystemExit) as leaving:
+            main(args)
+        return subprocess.CompletedProcess(args, leaving.value.code, *capfd.readouterr())
+
+    return run
 
 
 def test_a_model_runs_on_given_and_generated_inputs_and_can_be_run_again(cli, tmp_path):
@@ -86,10 +101,11 @@ def test_a_refused_run_names_its_cause_and_loses_nothing(cli, tmp_path, args, wo
 @pytest.mark.parametrize(
     ("target", "extra", "status"), [("model.onnx", "onnx", 2), ("model.pt2", "torch", 2), ("model.py", "torch", 1)]
 )
-def test_a_missing_extra_names_the_install_command(cli, tmp_path, target, extra, status):
+def test_a_missing_extra_names_the_install_command(cli, tmp_path, monkeypatch, target, extra, status):
     (tmp_path / "model.pt2").touch()
     (tmp_path / "model.py").write_text("import torch.nn")
     (tmp_path / "path").mkdir()
     (tmp_path / "path" / f"{extra}.py").write_text(f"raise ModuleNotFoundError('No module', name={extra!r})")
-    done = cli("run", target, env={"PYTHONPATH": str(tmp_path / "path")})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "path"))
+    done = cli("run", target)
     assert done.returncode == status and f"pip install '.[{extra}]'" in done.stderr
