@@ -18,7 +18,11 @@ _DELIBERATE = (
     SyntaxError,
     Warning,
 )
-_MACHINERY = ("kprof", "simpy", "contextlib")
+_MACHINERY = ("kprof.", "simpy.", "contextlib.", "torch._ops.")
+_NO_MEMORY = (
+    "kprof: C++ read a tensor through its address while its values were on the device.\n"
+    "Pass it torch.from_numpy(x.cpu().numpy()); see 'Sharing memory' in docs/pytorch.md.\n"
+)
 
 
 def format_error(error: BaseException) -> str:
@@ -29,7 +33,9 @@ def format_error(error: BaseException) -> str:
         link.__traceback__ = _script_frames(link)
         link = link.__cause__ or link.__context__
     try:
-        return "".join(traceback.format_exception(error))
+        return "".join(traceback.format_exception(error)) + (
+            _NO_MEMORY if "data is not allocated" in str(error) else ""
+        )
     finally:
         for link, whole in chain.values():
             link.__traceback__ = whole
@@ -41,7 +47,7 @@ def _script_frames(error: BaseException) -> TracebackType | None:
     while entry is not None:
         entries.append(entry)
         entry = entry.tb_next
-    users = [e for e in entries if str(e.tb_frame.f_globals.get("__name__")).partition(".")[0] not in _MACHINERY]
+    users = [e for e in entries if not f"{e.tb_frame.f_globals.get('__name__')}.".startswith(_MACHINERY)]
     if users and is_own(entries[-1].tb_frame) and not isinstance(error, _DELIBERATE):
         users += entries[entries.index(users[-1]) + 1 :]
     result = None

@@ -73,8 +73,6 @@ def raising_as_pytorch() -> Iterator[None]:
         raise OutOfMemoryError(f"CUDA out of memory: {fault}") from None
     except OutOfBounds as fault:
         kind = table.VALUE_ERRORS.get(getattr(fault, "op", ""), IndexError)
-        if isinstance(fault, kind):
-            raise
         error = kind(str(fault))
         for note in getattr(fault, "__notes__", ()):
             error.add_note(note)

@@ -7,21 +7,23 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode_temporarily
 
 from kprof.engine.core.errors import KprofError, NoValuesError
 from kprof.engine.frontends.pytorch import device, host, phases
 from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.forms import COMPOSITE, form_of
-from kprof.engine.frontends.pytorch.mirror import CPU, away, known, mirror_of, storage_of
-from kprof.engine.frontends.pytorch.ops.table import aten
+from kprof.engine.frontends.pytorch.mirror import CPU, known, mirror_of, storage_of
+from kprof.engine.frontends.pytorch.ops.table import aten, overloads
 from kprof.engine.frontends.pytorch.state import tensors_in, thread
 from kprof.engine.runtime import context, tape
 
 _KEYS = torch._C.DispatchKey
 _EMPTY = {f"aten.{name}" for name in ("empty", "empty_like", "empty_strided", "empty_permuted")}
 _EMPTY |= {"aten.new_empty", "aten.new_empty_strided"}
+_SPARSE_PARTS = "values _values indices _indices crow_indices col_indices ccol_indices row_indices"
 _TRACERS = [getattr(torch._C._TorchDispatchModeKey, key) for key in ("FAKE", "PROXY", "FUNCTIONAL")]
 _META = "a model on the meta device has no values, and its ops were not run; profile it with --no-values"
 
@@ -43,6 +45,14 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
         finally:
             torch._C._pop_torch_dispatch_stack(None)
 
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """Inside, this thread's ops are PyTorch's alone."""
+        host.expose_all()
+        on_top = _get_current_dispatch_mode() is self
+        with _pop_mode_temporarily() if on_top else contextlib.nullcontext():
+            yield
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if any(kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl for kind in types):
@@ -60,6 +70,8 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
                 with self.catching():
                     return op._op_dk(COMPOSITE, *args, **kwargs)
             if form.view and op not in _SPECIAL:
+                if op is aten.view.default and not isinstance(args[0], torch.Tensor):
+                    args = (torch.from_numpy(np.array(args[0])), *args[1:])  # TorchScript prints a constant
                 return op(*args, **kwargs)
             thread.handling += 1
             try:
@@ -140,10 +152,8 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
         """An op that takes functions. They may hold any tensor."""
         if op.name() == "cond":
             return self._as_script(lambda test, yes, no, operands: (yes if test else no)(*operands), *args, **kwargs)
-        backlog.flush()
-        for mirror in away():
-            mirror.fetch()
         context.current().note_fallback(f"higher_order.{op.name()}")
+        host.expose_all()
         return op(*args, **kwargs)
 
 
@@ -166,6 +176,14 @@ def _lift(_: Catcher, tensor: Any) -> Any:
     if tensor.layout is torch.strided and not storage_of(tensor).resizable():
         mirror_of(tensor).foreign = True
     return aten.lift_fresh.default(tensor)
+
+
+def _part(op: Any, _: Catcher, sparse: Any) -> Any:
+    """A view of a sparse tensor's memory, which only the host's ops read and write."""
+    part = op(sparse)
+    if not part.is_meta:
+        mirror_of(part).foreign = True
+    return part
 
 
 def _equal(catcher: Catcher, a: Any, b: Any) -> bool:
@@ -191,6 +209,7 @@ def _assert(_: Catcher, tensor: Any, *message: str) -> None:
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     aten._local_scalar_dense.default: lambda _, tensor: aten._local_scalar_dense.default(host.readable(tensor)),
     aten.lift_fresh.default: _lift,
+    **{op: functools.partial(_part, op) for op in overloads(_SPARSE_PARTS)},
     aten.equal.default: _equal,
     aten.allclose.default: _allclose,
     aten._assert_async.default: _assert,

@@ -12,6 +12,7 @@ COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _VIEWS = {
     *("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "is_same_size", "is_set_to", "is_pinned", "dim"),
     *("sym_size", "sym_stride", "sym_numel", "sym_storage_offset", "_has_same_storage_numel", "_fused_sdp_choice"),
+    *("is_coalesced", "_nnz", "sparse_dim", "dense_dim", "_efficientzerotensor"),
 }
 _FILLS = {"bernoulli", "cauchy", "exponential", "geometric", "log_normal", "normal", "random", "uniform"}
 # Nor do these say that they write their running statistics.

@@ -12,9 +12,20 @@ from kprof.engine.core.errors import NoValuesError
 from kprof.engine.frontends.pytorch.backlog import backlog, raising_as_pytorch
 from kprof.engine.frontends.pytorch.forms import Form, form_of, written_by
 from kprof.engine.frontends.pytorch.layouts import Layout, layouts
-from kprof.engine.frontends.pytorch.mirror import CPU, META, fills_storage, known, mirror_of, on_device, storage_of
+from kprof.engine.frontends.pytorch.mirror import (
+    CPU,
+    META,
+    Mirror,
+    away,
+    fills_storage,
+    hand_out_all,
+    known,
+    mirror_of,
+    on_device,
+    storage_of,
+)
 from kprof.engine.frontends.pytorch.ops.table import DTYPES
-from kprof.engine.frontends.pytorch.state import tensors_in, thread
+from kprof.engine.frontends.pytorch.state import plainly, tensors_in, thread
 from kprof.engine.graph.node import HostData, Node
 from kprof.engine.graph.storage import Storage
 from kprof.engine.hcq.buffers import NO_VALUES
@@ -128,7 +139,17 @@ def _valueless(count: int, dtype: Any) -> Storage:
 
 def fetch(tensors: Iterable[Any]) -> None:
     """Bring their storages to the host."""
-    mirrors = [mirror for mirror in map(known, tensors) if mirror and not (mirror.on_host or mirror.is_meta)]
+    _fetch([mirror for mirror in map(known, tensors) if mirror and not (mirror.on_host or mirror.is_meta)])
+
+
+def expose_all() -> None:
+    """Before code that kprof does not see, and that may read or write any tensor."""
+    with plainly():
+        _fetch(away())
+        hand_out_all()
+
+
+def _fetch(mirrors: list[Mirror]) -> None:
     if mirrors:
         with context.current().alone(), raising_as_pytorch():
             backlog.flush()

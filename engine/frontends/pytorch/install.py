@@ -9,7 +9,7 @@ import torch
 
 from kprof.engine.frontends.imports import when_imported
 from kprof.engine.frontends.patches import Patches
-from kprof.engine.frontends.pytorch import cuda, phases, placement, reads
+from kprof.engine.frontends.pytorch import cuda, phases, placement, reads, torchscript
 from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.dispatch import Catcher
 from kprof.engine.frontends.pytorch.functions import Functions
@@ -29,6 +29,7 @@ def install(patches: Patches, hand_back: bool) -> None:
     reads.install(patches)
     placement.install(patches)
     cuda.install(patches)
+    torchscript.install(patches, catcher)
     phases.install(patches, Functions)
     # Under these, whole transformer layers and LSTMs would arrive as one op.
     patches.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())

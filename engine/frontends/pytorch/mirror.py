@@ -232,6 +232,12 @@ def awaiting_upload() -> list[int]:
     return [storage.nbytes() for each in waiting if (storage := each._storage()) is not None]
 
 
+def hand_out_all() -> None:
+    for mirror in list(_mirrors):
+        if not mirror.is_meta and mirror._storage() is not None:
+            mirror.hand_out()
+
+
 def forget_all() -> None:
     for mirror in list(_mirrors):
         mirror.forget()

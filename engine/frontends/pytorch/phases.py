@@ -58,7 +58,7 @@ def phase() -> Iterator[None]:
 
 
 def _forward(call: Callable[..., Any], module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if thread.loading:  # a data set's transforms
+    if thread.loading or _is_compiled(module):  # a data set's transforms, or a wrapper that names nothing
         return call(module, *args, **kwargs)
     name, path = _place(module)
     thread.modules.append((module, path))
@@ -73,13 +73,22 @@ def _place(module: Any) -> tuple[str, str]:
     """A module's region, which is the part of its path that the running ones have not named, and that path."""
     if not thread.modules:
         root = _owner(module)
-        thread.paths = {id(each): path for path, each in root.named_modules()}
+        thread.paths = {id(each): _plain(path) for path, each in root.named_modules()}
         _models[id(root)] = root
         name_tensors(root)
     path, outer = thread.paths.get(id(module)), thread.modules[-1][1] if thread.modules else ""
     if not path:
         return type(module).__name__, outer
     return path.removeprefix(f"{outer}."), path
+
+
+def _is_compiled(module: Any) -> bool:
+    return type(module).__name__ == "OptimizedModule"
+
+
+def _plain(path: str) -> str:
+    """Without the steps that `torch.compile` adds."""
+    return path.replace("._orig_mod", "")
 
 
 def _owner(module: Any) -> Any:
@@ -90,7 +99,7 @@ def _owner(module: Any) -> Any:
         if frame.f_code.co_varnames[:1] == ("self",):
             other = frame.f_locals.get("self")
             if other is not found and isinstance(other, torch.nn.Module) and "_modules" in vars(other):
-                found = other if any(each is module for each in other.modules()) else found
+                found = other if not _is_compiled(other) and any(each is module for each in other.modules()) else found
         frame = frame.f_back
     return found
 
@@ -98,13 +107,13 @@ def _owner(module: Any) -> Any:
 def name_tensors(module: Any) -> None:
     with plainly():
         for name, tensor in (*module.named_parameters(), *module.named_buffers()):
-            if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided:
+            if type(tensor) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor):
                 _name(tensor, name)
 
 
 def _name(tensor: Any, name: str) -> None:
     mirror = mirror_of(tensor)
-    mirror.name = mirror.name or name
+    mirror.name = mirror.name or _plain(name)
     node = mirror.device.node if mirror.device else None
     while node is not None and not node.name:  # its buffer is named after its first version
         node.name, node = mirror.name, node.base

@@ -25,7 +25,7 @@ def install(patches: Patches) -> None:
     patches.wrap(torch.Tensor, "to", _to)
     patches.set(torch.Tensor, "cuda", _cuda)
     patches.set(torch.Tensor, "cpu", lambda tensor, **options: tensor.to(CPU, **options))
-    patches.wrap(torch.Tensor, "type_as", lambda cast, a, b: a.to(b) if is_cuda(a) != is_cuda(b) else cast(a, b))
+    patches.wrap(torch.Tensor, "type_as", _type_as)
     patches.wrap(torch.Tensor, "__deepcopy__", _copied)
 
 
@@ -87,6 +87,10 @@ def _to(move: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any
             return move(tensor, *args, **kwargs)
     finally:
         thread.moving = False
+
+
+def _type_as(cast: Callable[..., Any], tensor: Any, other: Any) -> Any:
+    return tensor.to(other) if is_cuda(tensor) != is_cuda(other) else cast(tensor, other)
 
 
 def _copied(copy: Callable[..., Any], tensor: Any, memo: Any) -> Any:

@@ -90,7 +90,7 @@ def _scan(op: str, out: Spec, x: Tensor, dim: int, dtype: DType | None = None) -
 
 
 for _op in ("any", "all"):
-    entry(f"{_op} {_op}.dim {_op}.dims")(partial(_truth, _op))
+    entry(f"{_op} {_op}.dim {_op}.dims _is_{_op}_true")(partial(_truth, _op))
 for _op in ("max", "min"):
     entry(f"{_op} a{_op}")(partial(_extreme, _op))
     entry(f"arg{_op}")(partial(_arg_extreme, _op))

@@ -151,3 +151,15 @@ def test_without_values_a_read_names_the_flag(capture):
             x.tolist()
     assert x.isnan().all()
     assert "aten.linalg_inv_ex" in run.trace.host_fallbacks
+
+
+def test_a_sparse_tensor_and_its_values_see_each_others_writes(as_pytorch):
+    def program():
+        sparse = torch.eye(3).to_sparse()
+        before = sparse.values() * 2
+        sparse.div_(4)
+        after = sparse._values() * 2
+        sparse._values().add_(1)
+        return before, after, sparse.to_dense()
+
+    as_pytorch(program, fallbacks=["aten.to_sparse", "aten.div_", "aten.to_dense"])

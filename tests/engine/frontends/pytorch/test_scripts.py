@@ -255,3 +255,27 @@ def test_a_script_runs_as_it_is(cli, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "tensor([0., 0., 0., 0.], device='cuda:0', grad_fn=<AbsBackward0>) 0.0\nat exit 2.0\n" in done.stdout
     assert "aten.linalg_svd ×1: computed on the host, and missing from the time" in done.stdout
+
+
+def test_gradients_per_sample_equal_pytorch(as_pytorch):
+    def program():
+        model = Net()
+        gradient = torch.func.grad(lambda weights, x: torch.func.functional_call(model, weights, (x,)).sum())
+        return torch.func.vmap(gradient, (None, 0))(dict(model.named_parameters()), torch.randn(3, 8))
+
+    as_pytorch(program)
+
+
+def test_a_distribution_checks_its_arguments_on_the_device(as_pytorch):
+    as_pytorch(lambda: torch.distributions.Normal(torch.randn(4) * 2, torch.rand(4) + 1).rsample())
+
+
+def test_compiling_a_model_or_a_part_changes_no_names(capture):
+    def run(compile):
+        model = Net()
+        model.head = compile(model.head)
+        with capture() as recorded:
+            compile(model)(torch.randn(4, 8))
+        return [kernel.region for kernel in recorded.trace.kernels], buffers(recorded.trace)
+
+    assert run(torch.compile) == run(lambda module: module)
