@@ -232,6 +232,8 @@ def _conclude(request: Request, status: int | None, perfetto: str | None) -> int
     path = Path(request.output)
     if status is not None and status < 0:
         click.echo(f"kprof: the script was killed by a signal: {signal.strsignal(-status)}", err=True)
+        if status == -signal.SIGSEGV:
+            click.echo("PYTHONFAULTHANDLER=1 shows where. For C++ that reads tensors, see docs/pytorch.md.", err=True)
     with Trace(path) as trace:
         click.echo(f"kprof: {summary(trace)}")
         for spec in [] if request.debugged else request.breakpoints:

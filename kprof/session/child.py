@@ -2,7 +2,6 @@
 
 import _thread
 import builtins
-import faulthandler
 import math
 import os
 import signal
@@ -43,7 +42,6 @@ def main() -> int:
     console = Console(run.writer, request.progress)
     debugger = Control(control, request, run, console)
     run.ending = debugger.stops.finish
-    faulthandler.enable(all_threads=False)  # a crash in C++ shows the script's line
     try:
         with run.active(until_exit=True):
             _interrupt_on_signals(run)
