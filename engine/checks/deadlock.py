@@ -5,19 +5,12 @@ from kprof.engine.core.site import Line, Site, describe
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.driver import Driver
 from kprof.engine.hcq.signal import Mark, Signal
-
-_LISTED = 8
+from kprof.engine.sim import stuck
 
 
 def explain(driver: Driver, host_wants: Mark | None, site: Site) -> Deadlock:
     """Who waits for what. The user's own waits come first, since derived ones only follow from them."""
-    waits: list[tuple[bool, str, Line | None]] = []
-    for execution in driver.machine.executions:
-        for lock in execution.locks.values():
-            for program in lock.waiters:
-                who = f"program {program.program} of {execution.name}"
-                held = f"the lock {lock.name!r}, which program {lock.holder.program} holds"
-                waits.append((False, f"{who} waits at {describe(program.line)} for {held}", program.line))
+    waits: list[tuple[bool, str, Line | None]] = [(False, *wait) for wait in stuck.waits(driver.machine)]
     timelines = set(driver.queues)  # with the other signals that kprof sets itself
     timelines |= {
         entry.bound.sets[0] for queue in driver.queues.values() for entry in queue.pending if entry.bound.sets
@@ -33,10 +26,7 @@ def explain(driver: Driver, host_wants: Mark | None, site: Site) -> Deadlock:
         waits.append((host_wants[0] in timelines, f"the host waits at {describe(site.line)} {what}", site.line))
 
     waits.sort(key=lambda wait: wait[0])
-    lines = [f"\n  {text}" for _, text, _ in waits[:_LISTED]]
-    if len(waits) > _LISTED:
-        lines.append(f"\n  and {len(waits) - _LISTED} more")
-    return Deadlock(f"a wait can never pass:{''.join(lines)}", *(line for *_, line in waits[:_LISTED]))
+    return stuck.deadlock([wait[1:] for wait in waits], driver.machine)
 
 
 def _wanted(driver: Driver, signal: Signal, value: int, is_timeline: bool) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -112,6 +112,7 @@ class Executor:
                 self.recorder.put(access._replace(reads=reads, writes=writes))
                 used[access.position] = used[access.position]._replace(reads=reads, writes=writes)
         work.ended(totals.accesses, error is not None)
+        self._wrote(used)
         if self._sampler.record(queued.id, used, self.now_ps, work.written):
             yield from self._made_nan(queued, row.id)
         if error is not None:
@@ -143,6 +144,7 @@ class Executor:
         self.recorder.put(row)
         link_bytes = yield from self._move(lambda: self._begin_copy(target, source, command), flows, row)
         self.recorder.put(row._replace(end_ps=self.now_ps, link_bytes=link_bytes))
+        self._wrote(operands)
         if self._sampler.record(queued.id, operands, self.now_ps):
             yield from self._made_nan(queued, None)
 
@@ -159,6 +161,7 @@ class Executor:
             for operand in operands:
                 if operand.writes:  # it may have written only a part
                     operand.mark_written(missing or operand.buffer.missing)
+            self._wrote(operands)
             if error is not None:
                 error.add_note(f"in the host call queued at {describe(command.site.line)}")
                 if isinstance(error, Fault):
@@ -170,6 +173,12 @@ class Executor:
         if self._sampler.record(queued.id, operands, self.now_ps):
             yield from self._made_nan(queued, None)
         return result or ""
+
+    def _wrote(self, operands: Iterable[Operand]) -> None:
+        """A program of another queue may be spinning on what a command has written."""
+        for operand in operands:
+            if operand.writes:
+                self.machine.changed(operand.mapping, self.now_ps)
 
     def _made_nan(self, queued: schema.Command, launch_id: int | None) -> Process:
         if self.watcher.made_nan(queued, launch_id):

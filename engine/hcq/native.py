@@ -7,15 +7,14 @@ from typing import Any
 
 import simpy
 
-from kprof.engine.core.errors import Deadlock
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.executor import Executor, Process, attempt
 from kprof.engine.sim.detail import RAW_ROW, Detail
-from kprof.engine.sim.machine import Job, Machine, Outcome
+from kprof.engine.sim.machine import Machine, Outcome
 from kprof.engine.sim.mmu import Flows
+from kprof.engine.sim.trial import play
 from kprof.trace import schema
 from kprof.trace.spans import Kind
-from kprof.trace.writer import Recorder
 
 
 class NativeExecutor(Executor):
@@ -30,7 +29,8 @@ class NativeExecutor(Executor):
         detail = Detail(self.recorder, row.start_ps, 0)
         self.recorder.put(row._replace(detail_id=detail.id))
         start_ns = self._clock_ns()
-        played = self._play(work.job) if work.compiled_id is None else None
+        # A tile kernel is Python. Its programs take turns on a PE whose clock nobody reads.
+        played = play(self.machine.device, self.machine.memory, work.job) if work.compiled_id is None else None
         error = played.error if played else attempt(lambda: work.begin()())[1]
         duration_ps = self._since(start_ns)
         life = (0, 0, row.start_ps, row.start_ps + duration_ps, 0, 0, -1, 0, 0, 0, 0, 0, 0)
@@ -40,22 +40,6 @@ class NativeExecutor(Executor):
             totals = dataclasses.replace(played.totals, gemm_ps=0, vector_ps=0, dma_ps=0)
         yield self.env.timeout(duration_ps)
         return Outcome(detail.id, duration_ps, totals, error), ""
-
-    def _play(self, job: Job) -> Outcome:
-        """A tile kernel is Python. Its programs run one after another, on a PE whose clock nobody reads."""
-        machine = Machine(self.machine.device, Recorder())
-        machine.memory = self.machine.memory
-        _, done = machine.launch(job, 0)
-        machine.env.run()
-        if done.triggered:
-            assert isinstance(done.value, Outcome)
-            return done.value
-        (execution,) = machine.executions
-        (program,) = execution.resident.values()
-        stuck = Deadlock(
-            f"program {program.program} of {job.name} waits for a lock that it can never get", program.line
-        )
-        return Outcome(0, 0, execution.detail.totals(), stuck)
 
     def _move(
         self, begin: Callable[[], Callable[[], None]], flows: Flows, row: schema.Copy

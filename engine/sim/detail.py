@@ -34,7 +34,8 @@ class Totals:
 class Detail:
     """Greenlets append rows packed with `RAW_ROW` to its streams, and flush them when full."""
 
-    def __init__(self, recorder: Recorder, start_ps: int, dispatch_ps: int) -> None:
+    def __init__(self, recorder: Recorder, start_ps: int, dispatch_ps: int, seats: int = 1) -> None:
+        self._seats = seats
         self._recorder, self._start_ps, self._dispatch_ps = recorder, start_ps, dispatch_ps
         self.id = recorder.next_id(Detail)
         self.spans = bytearray()
@@ -81,6 +82,7 @@ class Detail:
     def totals(self) -> Totals:
         self.flush(everything=True)
         busiest = {engine: max(times.values(), default=0) for engine, times in self._busy.items()}
+        busiest["cpu"] //= self._seats  # the programs on a PE dispatch side by side
         moving = "link" if 2 * self.link_bytes > self._sums["dma"] else "memory"
         return Totals(
             flops=self._sums["gemm"] or self._sums["vector"],

@@ -15,7 +15,7 @@ from pydantic_core import ErrorDetails
 from kprof.engine.core.errors import DeviceError
 from kprof.engine.sim.units import Bytes, BytesPerSecond, Hertz, Picoseconds
 
-MAX_PES, MAX_CUBES, MAX_COUNT = 65_536, 4_096, 1_048_576
+MAX_PES, MAX_CUBES, MAX_WARPS, MAX_COUNT = 65_536, 4_096, 1_024, 1_048_576
 Count = Annotated[int, Field(gt=0, le=MAX_COUNT, strict=True)]
 
 
@@ -73,6 +73,7 @@ class Pe(_Section):
     clock: Hertz
     dispatch_cycles: Annotated[int, Field(ge=0, le=MAX_COUNT, strict=True)]
     scratchpad: Bytes
+    warps: Annotated[int, Field(gt=0, le=MAX_WARPS, strict=True)] = 16
     dma: Dma
     mmu: Mmu
     gemm: Gemm
@@ -130,6 +131,7 @@ class Cpu(_Section):
         free: dict[str, object] = {key: "0 s" for key in _keys(Device) if key.endswith("latency")}
         free |= dict.fromkeys(("host.submit", "queue.launch", "queue.command", "pe.mmu.entry"), "0 s")
         free |= {"cubes": 1, "pes": 1, "pe.scratchpad": "1 TiB", "hbm.capacity": f"{self.memory} B"}
+        free["pe.warps"] = 256  # as in all the PEs of npu, so that programs that wait for each other there can here
         return _Measured.model_validate(_fields("npu", free) | {"name": self.name, "description": self.description})
 
 

@@ -11,11 +11,12 @@ import simpy
 from kprof.engine.core.errors import Fault
 from kprof.engine.sim.detail import RAW_ROW, Detail, Totals
 from kprof.engine.sim.device import Device
+from kprof.engine.sim.engines import Pe
 from kprof.engine.sim.fabric import CopyClaim
 from kprof.engine.sim.mmu import Flows
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.program import Lock, Program
-from kprof.engine.sim.strand import Cancelled, Hardware, Pe, Strand
+from kprof.engine.sim.strand import Cancelled, Hardware, Strand
 from kprof.trace.spans import Kind
 from kprof.trace.writer import Recorder
 
@@ -30,6 +31,15 @@ class Job:
     #: If given, the PEs fall into this many equal groups, and each runs that many of the programs, in order.
     shares: tuple[int, ...] = ()
     number: int = 0  # of its launch
+    warps: int = 0  # that a program takes; with 0 it has its PE alone
+    scratchpad_bytes: int = 0  # an estimate of what a program needs, which only limits how many share a PE
+
+
+def residents(device: Device, warps: int, scratchpad_bytes: int) -> int:
+    """How many programs of one launch a PE holds at once."""
+    if not warps:
+        return 1
+    return max(1, min(device.pe.warps // warps, device.pe.scratchpad // max(1, scratchpad_bytes)))
 
 
 @dataclass(frozen=True)
@@ -43,9 +53,10 @@ class Outcome:
 class Execution:
     """A job that is being simulated."""
 
-    def __init__(self, machine: "Machine", job: Job, start_ps: int) -> None:
-        self.job, self.name = job, job.name
-        self.detail = Detail(machine.recorder, start_ps, machine.costs.dispatch_ps)
+    def __init__(self, machine: "Machine", job: Job, start_ps: int, seats: int) -> None:
+        self.job, self.name, self.seats = job, job.name, seats
+        self.vacant: list[tuple[int, int]] = []  # a heap of the free seats on its PEs, each with its PE
+        self.detail = Detail(machine.recorder, start_ps, machine.costs.dispatch_ps, seats)
         self.error: BaseException | None = None
         self.failed: Program | None = None  # the one that raised it
         self.locks: dict[Hashable, Lock] = {}
@@ -86,7 +97,7 @@ class Execution:
 
 
 class Machine(Hardware):
-    """A PE holds one program at a time, and takes the next from the oldest launch that has any left."""
+    """A PE holds programs of one launch at a time. An idle one goes to the oldest launch that has any left."""
 
     def __init__(self, device: Device, recorder: Recorder) -> None:
         super().__init__(device, recorder)
@@ -133,7 +144,11 @@ class Machine(Hardware):
 
         self._arrivals += 1
         arrivals = self._arrivals
-        execution = Execution(self, job, start_ps)
+        # Programs that are known to be alone on their PEs need not take turns at the engines.
+        crowds = job.shares or job.programs > len(self._idle)
+        execution = Execution(
+            self, job, start_ps, residents(self.device, job.warps, job.scratchpad_bytes) if crowds else 1
+        )
         self.executions.append(execution)
 
         def remember(done: simpy.Event) -> None:
@@ -168,6 +183,7 @@ class Machine(Hardware):
                 execution.retire(program, Kind.CANCELLED)
             execution.detail.flush(everything=True)
         self.executions.clear()
+        self.watchers.clear()
 
     def _hand_out(self, time_ps: int) -> None:
         for execution in self.executions:
@@ -180,15 +196,22 @@ class Machine(Hardware):
                     continue
                 if number not in self._pes:
                     self._pes[number] = Pe(number, number // self.device.pes)
-                program = execution.resident[taken] = Program(self, execution, self._pes[number], taken, time_ps)
-                execution.started += 1
-                self._start(execution, program)
+                self._start(execution, self._pes[number], 0, taken, time_ps)
+                for seat in range(1, execution.seats):
+                    heapq.heappush(execution.vacant, (seat, number))
             for number in passed:
                 heapq.heappush(self._idle, number)
-            if not self._idle:
-                break
+            # A seat stays vacant only once no program is left for it, so none is taken on a PE that has gone idle.
+            while execution.vacant and execution.has_more:
+                seat, number = heapq.heappop(execution.vacant)
+                if (taken := execution.take(number)) is not None:
+                    self._start(execution, self._pes[number], seat, taken, time_ps)
 
-    def _start(self, execution: Execution, program: Program) -> None:
+    def _start(self, execution: Execution, pe: Pe, seat: int, number: int, time_ps: int) -> None:
+        program = execution.resident[number] = Program(self, execution, pe, seat, number, time_ps)
+        execution.started += 1
+        pe.residents += 1
+
         def main() -> None:
             ending = Kind.DONE
             try:
@@ -204,7 +227,11 @@ class Machine(Hardware):
             program.wait(None)
             program.sync()
             execution.retire(program, ending)
-            heapq.heappush(self._idle, program.pe.number)
+            pe.residents -= 1
+            if pe.residents:
+                heapq.heappush(execution.vacant, (seat, pe.number))
+            else:
+                heapq.heappush(self._idle, pe.number)
             self.recorder.time_ps = max(self.recorder.time_ps, program.now_ps)
             self._hand_out(program.now_ps)
             self._finish_if_done(execution, program.now_ps)

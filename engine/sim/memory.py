@@ -76,6 +76,7 @@ class Mapping:
 
     def __post_init__(self) -> None:
         self.hbm = self.extents[0].hbm if len(self.extents) == 1 else None  # the one place where it lies
+        self.changes = 0  # the writes that changed it, or may have
         self._borrowed = False
 
     @cached_property

@@ -20,6 +20,16 @@ class Completion:
         self.done = False
 
 
+class Pipeline(Protocol):
+    """A loop in which math and GEMM commands wait for their operands on their engines, while the program goes on."""
+
+    def next(self) -> None:
+        """Begin an iteration: wait until the commands up to those of the iteration `stages` back have ended."""
+
+    def close(self) -> None:
+        """The loop is over. This waits for nothing."""
+
+
 class Port(Protocol):
     """Commands return at once. The slots that they take as operands are waited for first."""
 
@@ -71,6 +81,15 @@ class Port(Protocol):
     def acquire(self, key: Hashable, name: str) -> None: ...
 
     def release(self, key: Hashable) -> None: ...
+
+    def pipeline(self, stages: int) -> Pipeline:
+        """Begin a loop. Loops nest."""
+
+    def changed(self, mapping: Mapping) -> None:
+        """Count a write, straight after its transfer, and wake the programs that watch the mapping."""
+
+    def watch(self, seen: dict[Mapping, int], name: str) -> None:
+        """Spin: wait, as for the lock `name`, until the `changes` of some mapping are not as `seen`."""
 
     @property
     def free_bytes(self) -> int:

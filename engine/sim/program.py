@@ -1,4 +1,4 @@
-"""A program resident on a PE: its scratchpad, its composites and its locks."""
+"""A program resident on a PE: its scratchpad, its composites, its locks and its spins."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
@@ -10,9 +10,12 @@ import numpy as np
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.errors import OutOfMemory
 from kprof.engine.core.site import Line, describe
-from kprof.engine.sim.port import Completion, Port
+from kprof.engine.sim.engines import Pe
+from kprof.engine.sim.memory import Mapping
+from kprof.engine.sim.pipeline import StagedLoop
+from kprof.engine.sim.port import Completion, Pipeline, Port
 from kprof.engine.sim.scratchpad import Scratchpad, Shape, Slot
-from kprof.engine.sim.strand import Cancelled, Hardware, Pe, Run, Strand
+from kprof.engine.sim.strand import Cancelled, Hardware, Run, Strand
 from kprof.trace import text
 from kprof.trace.spans import Kind
 
@@ -34,16 +37,24 @@ class Launch(Run, Protocol):
 class Program(Strand):
     """The strand that runs a kernel's function. It is a `Port`."""
 
-    __slots__ = ("_composites", "pad", "start_ps")
+    __slots__ = ("_composites", "pad", "spins_on", "start_ps")
 
     run: Launch
 
     def __init__(
-        self, hardware: Hardware, run: Launch, pe: Pe, number: int, now_ps: int, issuer: "Program | None" = None
+        self,
+        hardware: Hardware,
+        run: Launch,
+        pe: Pe,
+        seat: int,
+        number: int,
+        now_ps: int,
+        issuer: "Program | None" = None,
     ) -> None:
         """With an `issuer`, this is the scheduler that runs that program's composites."""
-        super().__init__(hardware, run, pe, number, now_ps, scheduler=issuer is not None)
+        super().__init__(hardware, run, pe, seat, number, now_ps, scheduler=issuer is not None)
         self.start_ps = now_ps
+        self.spins_on: str | None = None
         self.pad: Scratchpad = (
             issuer.pad
             if issuer
@@ -59,14 +70,14 @@ class Program(Strand):
 
     @property
     def free_bytes(self) -> int:
-        if self.pe.shared:
+        if self.shared:
             self.sync()
         self.pad.sweep(self.now_ps)
         return self.pad.capacity - sum(slot.size_bytes for slot in self.pad.slots)
 
     def reserve(self, size_bytes: int, shape: Shape, dtype: DType) -> Slot:
         pad = self.pad
-        if self.pe.shared:
+        if self.shared:
             self.sync()  # the scheduler frees space too
         while pad.used + size_bytes > pad.capacity:
             time_ps = pad.room_at(size_bytes, self.now_ps)
@@ -99,20 +110,23 @@ class Program(Strand):
             *(line_of(source) for (*_, source), _ in groups[:10]),
         )
 
+    def pipeline(self, stages: int) -> Pipeline:
+        return StagedLoop(self, stages)
+
     # Composites
 
     def composite(self, op: str, m: int, k: int, n: int, body: Callable[[Port], None]) -> Completion:
         self.dispatch()
         handle = Completion()
         self._composites.append((handle, self.source_id, (self.hardware.recorder.name_id(op), m, k, n), body))
-        if not self.pe.shared:
-            self.pe.shared = True
-            scheduler = Program(self.hardware, self.run, self.pe, self.program, self.now_ps, issuer=self)
+        if not self.shared:
+            self.shared = True
+            scheduler = Program(self.hardware, self.run, self.pe, self.seat, self.program, self.now_ps, issuer=self)
             scheduler.start(lambda: self._schedule(scheduler))
         return handle
 
     def wait(self, handle: Completion | None) -> None:
-        if self.pe.shared:
+        if self.shared:
             self.sync()
         while self._composites if handle is None else not handle.done:
             self.block(Kind.WAIT_COMPOSITE)
@@ -138,7 +152,7 @@ class Program(Strand):
             handle.done = True
             if self.blocked and self.blocked[0] != Kind.WAIT_LOCK:
                 self.wake(scheduler.now_ps)
-        self.pe.shared = False
+        self.shared = False
 
     # Locks
 
@@ -165,3 +179,29 @@ class Program(Strand):
             lock.holder.wake(self.now_ps)
         else:
             del self.run.locks[key]
+
+    # Spins
+
+    def changed(self, mapping: Mapping) -> None:
+        if self.hardware.watchers:
+            self.hardware.changed(mapping, self.now_ps)
+        else:
+            mapping.changes += 1
+
+    def watch(self, seen: dict[Mapping, int], name: str) -> None:
+        self.sync()
+        self.check()
+        if any(mapping.changes != count for mapping, count in seen.items()):
+            return
+        watchers = self.hardware.watchers
+        for mapping in seen:
+            watchers.setdefault(mapping, []).append(self)
+        self.spins_on = name
+        self.block(Kind.WAIT_LOCK, self.hardware.recorder.name_id(name))
+        self.spins_on = None
+        for mapping in seen:  # those that did not wake it
+            if self in watchers.get(mapping, ()):
+                watchers[mapping].remove(self)
+                if not watchers[mapping]:
+                    del watchers[mapping]
+        self.check()

@@ -3,7 +3,7 @@
 A strand runs ahead of the simulation. Each engine keeps the time at which it is free, so a command's start
 and end are known when it is issued, and waiting for it only moves the strand's clock. A strand yields to
 SimPy only before it touches something that others share, and only if someone else is due first. Events at
-one instant are ordered by PE, so the result does not depend on how often anyone yields.
+one instant are ordered by PE and seat, so the result does not depend on how often anyone yields.
 """
 
 import struct
@@ -19,7 +19,8 @@ from kprof.engine.sim.clock import Clock, Turn
 from kprof.engine.sim.costs import PS_PER_SECOND, Costs
 from kprof.engine.sim.detail import FULL_BYTES, RAW_ROW, Detail
 from kprof.engine.sim.device import Device
-from kprof.engine.sim.fabric import Fabric, Route
+from kprof.engine.sim.engines import Pe
+from kprof.engine.sim.fabric import Fabric
 from kprof.engine.sim.memory import Mapping, Memory
 from kprof.engine.sim.mmu import Access, Messages, pieces
 from kprof.engine.sim.scratchpad import Slot, TileTypes
@@ -33,6 +34,9 @@ _pack_wait = struct.Struct("8q48x").pack
 _SPECIAL = frozenset(name for name, op in ELEMENTWISE.items() if op.special)
 _CPU, _READ, _WRITE, _GEMM, _MATH = map(int, (Kind.CPU, Kind.READ, Kind.WRITE, Kind.GEMM, Kind.MATH))
 _WAIT_READ, _WAIT_GEMM, _WAIT_MATH = map(int, (Kind.WAIT_READ, Kind.WAIT_GEMM, Kind.WAIT_MATH))
+
+#: When a strand's reads, GEMMs, math and writes end. The transfers come with the argument of the last.
+Ends = tuple[tuple[int, int], int, int, tuple[int, int]]
 
 
 class Cancelled(BaseException):
@@ -56,18 +60,12 @@ class Hardware:
         #: Called then, with the position of the argument that the command is about to write, or -1.
         self.on_yield: Callable[[Strand, int], None] | None = None
         self.tile_types = TileTypes(recorder)
+        self.watchers: dict[Mapping, list[Strand]] = {}  # the strands that spin on each
 
-
-class Pe:
-    """When each engine of a PE is next free."""
-
-    __slots__ = ("cube", "dma_ps", "gemm_ps", "number", "routes", "shared", "vector_ps")
-
-    def __init__(self, number: int, cube: int) -> None:
-        self.number, self.cube = number, cube
-        self.dma_ps = self.gemm_ps = self.vector_ps = 0
-        self.routes: dict[int, Route] = {}
-        self.shared = False  # its scheduler is at work, so two strands use its engines
+    def changed(self, mapping: Mapping, time_ps: int) -> None:
+        mapping.changes += 1
+        for strand in self.watchers.pop(mapping, ()):
+            strand.wake(time_ps)
 
 
 class Run(Protocol):
@@ -75,6 +73,7 @@ class Run(Protocol):
 
     detail: Detail
     error: BaseException | None
+    seats: int  # how many of its programs a PE may hold
 
 
 class Strand:
@@ -86,28 +85,42 @@ class Strand:
         "_dispatch_ps",
         "_dispatches",
         "_dma_bandwidth",
+        "_gemm_ps",
         "_math",
         "_number",
         "_rows",
         "_scheduler",
         "_turn",
+        "_vector_ps",
         "blocked",
+        "books",
+        "crowded",
         "hardware",
         "kept",
         "last_read",
         "last_write",
         "locate",
+        "loops",
         "now_ps",
         "pe",
         "program",
         "run",
+        "seat",
+        "shared",
         "source_id",
         "sources",
         "translate",
     )
 
-    def __init__(self, hardware: Hardware, run: Run, pe: Pe, program: int, now_ps: int, scheduler: bool) -> None:
-        self.hardware, self.run, self.pe, self.program = hardware, run, pe, program
+    def __init__(
+        self, hardware: Hardware, run: Run, pe: Pe, seat: int, program: int, now_ps: int, scheduler: bool
+    ) -> None:
+        self.hardware, self.run, self.pe, self.seat, self.program = hardware, run, pe, seat, program
+        self.shared = scheduler  # a program and its scheduler are both at work, on one scratchpad
+        self.crowded = run.seats > 1  # other programs use its engines
+        self.loops: list[object] = []  # the pipelined loops that it is in
+        self.books = self.crowded  # either of those: its commands do not simply follow the last on their engines
+        self._gemm_ps = self._vector_ps = 0  # when the commands that it has booked end
         self.now_ps = now_ps
         self.source_id = 0
         self.sources = hardware.sources
@@ -123,7 +136,7 @@ class Strand:
         self._always_yield, self._scheduler = hardware.always_yield, scheduler
         self._rows, self._number, self._math = run.detail.spans, pe.number, hardware.math_commands
         self._dispatches = int(self._dispatch_ps > 0)
-        self._turn = Turn(hardware.env, 2 + 2 * pe.number + scheduler)
+        self._turn = Turn(hardware.env, 2 + 2 * (pe.number * hardware.device.pe.warps + seat) + scheduler)
 
     # Taking turns
 
@@ -184,10 +197,19 @@ class Strand:
 
     def drain(self) -> None:
         """Wait for all the commands that this strand has issued."""
-        self.wait_until(self.last_read[0], Kind.WAIT_READ, self.last_read[1])
-        self.wait_until(self.pe.gemm_ps, Kind.WAIT_GEMM)
-        self.wait_until(self.pe.vector_ps, Kind.WAIT_MATH)
-        self.wait_until(self.last_write[0], Kind.WAIT_WRITE, self.last_write[1])
+        if not self.crowded:
+            self._gemm_ps, self._vector_ps = self.pe.gemm.free_ps, self.pe.vector.free_ps
+        self.wait_for(self.ends())
+
+    def ends(self) -> Ends:
+        return self.last_read, self._gemm_ps, self._vector_ps, self.last_write
+
+    def wait_for(self, ends: Ends) -> None:
+        read, gemm_ps, vector_ps, write = ends
+        self.wait_until(read[0], _WAIT_READ, read[1])
+        self.wait_until(gemm_ps, _WAIT_GEMM)
+        self.wait_until(vector_ps, _WAIT_MATH)
+        self.wait_until(write[0], Kind.WAIT_WRITE, write[1])
         if self._always_yield:
             self.sync()
 
@@ -261,14 +283,20 @@ class Strand:
     def math(
         self, op: str, operands: Iterable[Slot], result: Slot, elements: int, itemsize: int, axis: int = -1
     ) -> None:
-        now, pe = self._issue(operands), self.pe
         try:
             duration_ps, name_id = self._math[op, elements, itemsize]
         except KeyError:
             found = self._costs.math_ps(elements, itemsize, op in _SPECIAL), self.hardware.recorder.name_id(op)
             duration_ps, name_id = self._math[op, elements, itemsize] = found
-        start = pe.vector_ps if pe.vector_ps > now else now
-        end = pe.vector_ps = start + duration_ps
+        engine = self.pe.vector
+        if self.books:
+            ready_ps = self._queue(operands, self._vector_ps)
+            start = engine.book(now := self.now_ps, ready_ps, duration_ps)
+            end = self._vector_ps = start + duration_ps
+        else:
+            now = self._issue(operands)
+            start = engine.free_ps if engine.free_ps > now else now
+            end = engine.free_ps = start + duration_ps
         _occupy(operands, result, end, _WAIT_MATH)
         self._rows += _pack(
             _MATH,
@@ -290,9 +318,15 @@ class Strand:
             self.run.detail.flush()
 
     def gemm(self, operands: Iterable[Slot], result: Slot, batch: int, m: int, k: int, n: int, itemsize: int) -> None:
-        now = self._issue(operands)
-        start = max(now, self.pe.gemm_ps)
-        end = self.pe.gemm_ps = start + self._costs.gemm_ps(batch, m, k, n, itemsize)
+        engine, duration_ps = self.pe.gemm, self._costs.gemm_ps(batch, m, k, n, itemsize)
+        if self.books:
+            ready_ps = self._queue(operands, self._gemm_ps)
+            start = engine.book(now := self.now_ps, ready_ps, duration_ps)
+            end = self._gemm_ps = start + duration_ps
+        else:
+            now = self._issue(operands)
+            start = max(now, engine.free_ps)
+            end = engine.free_ps = start + duration_ps
         _occupy(operands, result, end, _WAIT_GEMM)
         self.record(_GEMM, start, end, 0, (batch * m, k, n), now)
 
@@ -317,9 +351,23 @@ class Strand:
             if slot.ready_ps > self.now_ps:
                 self.wait_until(slot.ready_ps, slot.wait, slot.arg)
         self.now_ps += self._dispatch_ps
-        if self.pe.shared or self._always_yield:
+        if self.shared or self._always_yield:
             self.sync()
         return self.now_ps
+
+    def _queue(self, operands: Iterable[Slot], after_ps: int) -> int:
+        """Dispatch a command that is to be booked. Returns the earliest time at which it can start."""
+        for slot in operands:
+            if slot.ready_ps > self.now_ps and not self.loops:
+                self.wait_until(slot.ready_ps, slot.wait, slot.arg)
+            elif slot.ready_ps > after_ps:
+                after_ps = slot.ready_ps
+        self.now_ps = now = self.now_ps + self._dispatch_ps
+        if self._always_yield:
+            self.sync()
+        elif self.crowded or self.shared:
+            self._clock.reach(self._turn, now)
+        return after_ps if after_ps > now else now
 
     def record(
         self, kind: int, start_ps: int, end_ps: int, op: int, mkn: tuple[int, int, int] = (0, 0, 0), issue_ps: int = 0

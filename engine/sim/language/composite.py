@@ -39,6 +39,7 @@ def gemm(port: Port, a: Tile | Ref, b: Tile | Ref, out: Ref, carried: DType, val
             block.move(scheduler, True, slot)
             if total is not None:
                 block.memory()[...] = total.astype(out.dtype.dtype)
+                scheduler.changed(block.mapping)
 
         # A block's write is issued after the next block's first reads, so that those overlap its last GEMM.
         unwritten: list[tuple[Slot, Ref, Array | None]] = []

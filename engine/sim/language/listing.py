@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from types import CodeType
 
 from kprof.engine.core.dtypes import DType
+from kprof.engine.core.errors import Deadlock
 from kprof.engine.core.site import Line
 from kprof.engine.sim.memory import Extent, Mapping
 from kprof.engine.sim.mmu import Access
-from kprof.engine.sim.port import Completion, Port
+from kprof.engine.sim.port import Completion, Pipeline, Port
 from kprof.engine.sim.scratchpad import Shape, Slot
 
 
@@ -72,14 +73,14 @@ class Listing:
         self._issue(Command(name="gemm", line=self._line, mkn=(batch * m, k, n)))
 
     def cycles(self, count: int) -> None:
-        self.commands.append(Command(name="cpu", line=self._line, cycles=count))
+        self._add(Command(name="cpu", line=self._line, cycles=count))
 
     def composite(self, op: str, m: int, k: int, n: int, body: Callable[[Port], None]) -> Completion:
         self._issue(Command(name="composite", line=self._line, mkn=(m, k, n)))
         return Completion()
 
     def wait(self, handle: Completion | None) -> None:
-        self.commands.append(Command(name="wait", line=self._line))
+        self._add(Command(name="wait", line=self._line))
 
     def acquire(self, key: Hashable, name: str) -> None:
         self._issue(Command(name="lock", line=self._line))
@@ -87,7 +88,28 @@ class Listing:
     def release(self, key: Hashable) -> None:
         pass
 
+    def pipeline(self, stages: int) -> Pipeline:
+        return _Unstaged()
+
+    def changed(self, mapping: Mapping) -> None:
+        mapping.changes += 1
+
+    def watch(self, seen: dict[Mapping, int], name: str) -> None:
+        if all(mapping.changes == count for mapping, count in seen.items()):
+            raise Deadlock(f"program {self.program} spins on {name!r}, and no other runs beside it", self._line)
+
     def _issue(self, command: Command) -> None:
         if self._dispatch_cycles:
             self.cycles(self._dispatch_cycles)
+        self._add(command)
+
+    def _add(self, command: Command) -> None:
         self.commands.append(command)
+
+
+class _Unstaged:
+    def next(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

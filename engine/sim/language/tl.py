@@ -92,6 +92,7 @@ class TileLanguage:
             self._port.transfer(True, tile._slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
         if self._values:
             view(layout, mapping, at)[...] = tile._data
+            self._port.changed(mapping)
 
     def ref(self, address: Address, shape: Any, dtype: Any = None, strides: Any = None) -> Ref:
         """Name memory without loading it, for `composite`."""

@@ -59,7 +59,7 @@ def fields(table, prefix=""):
     for key, value in table.items():
         if isinstance(value, dict):
             yield from fields(value, f"{prefix}{key}.")
-        elif key not in ("name", "description"):
+        elif key not in ("name", "description", "warps"):  # test_residency.py has programs that take warps
             yield f"{prefix}{key}", value
 
 
