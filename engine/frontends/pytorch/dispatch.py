@@ -15,7 +15,7 @@ from kprof.engine.core.errors import KprofError, NoValuesError
 from kprof.engine.frontends.pytorch import device, host, phases
 from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.forms import COMPOSITE, form_of
-from kprof.engine.frontends.pytorch.mirror import CPU, known, mirror_of, storage_of
+from kprof.engine.frontends.pytorch.mirror import CPU, META, known, mirror_of, storage_of
 from kprof.engine.frontends.pytorch.ops.table import aten, overloads
 from kprof.engine.frontends.pytorch.state import tensors_in, thread
 from kprof.engine.runtime import context, tape
@@ -24,6 +24,7 @@ _KEYS = torch._C.DispatchKey
 _EMPTY = {f"aten.{name}" for name in ("empty", "empty_like", "empty_strided", "empty_permuted")}
 _EMPTY |= {"aten.new_empty", "aten.new_empty_strided"}
 _SPARSE_PARTS = "values _values indices _indices crow_indices col_indices ccol_indices row_indices"
+_MOST_TOKENS = 1 << 20
 _TRACERS = [getattr(torch._C._TorchDispatchModeKey, key) for key in ("FAKE", "PROXY", "FUNCTIONAL")]
 _META = "a model on the meta device has no values, and its ops were not run; profile it with --no-values"
 
@@ -120,7 +121,7 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
             return self._as_script(op.redispatch, torch._C.DispatchKeySet(_KEYS.CPU), *args, **kwargs)
         is_carried = device.has(op) or device.has(form.functional)
         if form.random and not is_carried and not (form.reads and tensors):
-            return host.run(op, args, kwargs, tensors)  # at once and by PyTorch's generator, so a seed means the same
+            return self._draw(op, args, kwargs, tensors)
         # Positions and masks keep their values on the meta device only if the device makes them.
         keeps = is_meta and not form.written and not _dtype(kwargs, args, tensors).is_floating_point
         if self.forked or (not keeps and host.prepares(form, args, tensors)):
@@ -138,6 +139,13 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
                 if os.environ.get("KPROF_WHY"):
                     traceback.print_exc()
         return host.fall_back(op, args, kwargs, tensors, is_meta)
+
+    def _draw(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> Any:
+        """At once and by PyTorch's generator, so a seed means the same. Tokens have values on the meta device too."""
+        drawn = host.run(op, args, kwargs, tensors)
+        if not tensors and drawn.is_meta and drawn.dtype is torch.int64 and drawn.numel() <= _MOST_TOKENS:
+            return self._as_script(aten._to_copy.default, op(*args, **{**kwargs, "device": CPU}), device=META)
+        return drawn
 
     def _as_script(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call Python that is the user's, from inside an op."""

@@ -2,11 +2,13 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from kprof.engine.core.site import user_line
 from kprof.engine.frontends.imports import when_imported
 from kprof.engine.frontends.patches import Patches
 from kprof.engine.frontends.pytorch import cuda, phases, placement, reads, torchscript
@@ -17,6 +19,7 @@ from kprof.engine.frontends.pytorch.mirror import away, forget_all
 from kprof.engine.frontends.pytorch.state import plainly, thread
 from kprof.engine.runtime import context
 
+_BETWEEN = (os.path.dirname(os.path.dirname(__file__)), torch._ops.__file__)
 _catcher: Catcher | None = None
 
 
@@ -44,8 +47,16 @@ def install(patches: Patches, hand_back: bool) -> None:
             return run(*args)
 
     patches.wrap(threading.Thread, "_bootstrap_inner", in_thread)
+    patches.wrap(warnings, "_showwarnmsg", _warn)
     patches.enter_context(Functions())
     patches.enter_context(catcher.catching())
+
+
+def _warn(show: Callable[..., None], warning: warnings.WarningMessage) -> None:
+    """PyTorch blames its caller, which is now kprof and was the script."""
+    if warning.filename.startswith(_BETWEEN) and (line := user_line()):
+        warning.filename, warning.lineno = line
+    show(warning)
 
 
 def _eager() -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 from kprof.engine.core.dtypes import I64, accumulator
 from kprof.engine.frontends.pytorch.ops.activations import log_sigmoid
 from kprof.engine.frontends.pytorch.ops.operands import along, cast, constant, positions, require_floats, wide
+from kprof.engine.frontends.pytorch.ops.reductions import mean_of, sum_of
 from kprof.engine.frontends.pytorch.ops.table import Spec, entry, require
 from kprof.engine.library.elementwise import apply
 from kprof.engine.library.indexed import checked, gather_elements, index_rules
@@ -17,7 +18,9 @@ _LOG_FLOOR = -100  # binary cross-entropy clamps its logarithms here
 
 
 def _reduced(losses: Tensor, reduction: int) -> Tensor:
-    return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
+    if reduction == _NONE:
+        return losses
+    return (mean_of if reduction == _MEAN else sum_of)(losses, tuple(range(losses.ndim)))
 
 
 @entry("nll_loss_forward nll_loss2d_forward")

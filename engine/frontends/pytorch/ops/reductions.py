@@ -28,15 +28,39 @@ from kprof.engine.tensor.tensor import Tensor
 
 Pair = tuple[Tensor, Tensor]
 Specs = tuple[Spec, Spec]
+_LONG, _ROWS = 1 << 16, 16  # a sum that is worth a second kernel, and the fewest parts that are worth sharing
 
 
 def _count(x: Tensor, axes: tuple[int, ...]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
+def _is_long(x: Tensor, axes: tuple[int, ...]) -> bool:
+    return x.dtype.kind == "f" and x.size == _count(x, axes) >= _LONG
+
+
+def sum_of(x: Tensor, axes: tuple[int, ...], keepdim: bool = False) -> Tensor:
+    """PEs share a reduction along the axes that it keeps. So a long sum of everything first keeps one."""
+    if not _is_long(x, axes):
+        return x.sum(axes, keepdims=keepdim)
+    shape = (1,) * x.ndim if keepdim else ()
+    kept = next((axis for axis, length in enumerate(x.shape) if _ROWS <= length <= x.size // _ROWS), None)
+    if kept is None:
+        x, kept = x.reshape(math.gcd(x.size, 4 * _ROWS), -1), 0
+    rows = wide(x).sum(tuple(axis for axis in range(x.ndim) if axis != kept))
+    return rows.sum().reshape(shape)
+
+
+def mean_of(x: Tensor, axes: tuple[int, ...], keepdim: bool = False) -> Tensor:
+    return sum_of(x, axes, keepdim) / x.size if _is_long(x, axes) else x.mean(axes, keepdims=keepdim)
+
+
 @entry("sum sum.dim_IntList")
 def _sum(out: Spec, x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
-    return x.sum(axes_of(x, dim), out.dtype, keepdims=keepdim)
+    axes = axes_of(x, dim)
+    if out.dtype.kind == "f" and _is_long(x, axes):
+        return sum_of(cast(x, out.dtype), axes, keepdim)
+    return x.sum(axes, out.dtype, keepdims=keepdim)
 
 
 @entry("prod prod.dim_int")
@@ -47,7 +71,7 @@ def _prod(out: Spec, x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: 
 @entry("mean mean.dim")
 def _mean(out: Spec, x: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
     require(out.dtype.kind == "f")
-    return cast(x, out.dtype).mean(axes_of(x, dim), keepdims=keepdim)
+    return mean_of(cast(x, out.dtype), axes_of(x, dim), keepdim)
 
 
 def _truth(op: str, out: Spec, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
@@ -130,7 +154,7 @@ def _norm(
         return _extreme("max" if order > 0 else "min", out, x.abs(), dim, keepdim)
     if order == 0:
         return (x != 0).sum(axes, keepdims=keepdim)
-    return power(power(x if order == 2 else x.abs(), order).sum(axes, keepdims=keepdim), 1 / order)
+    return power(sum_of(power(x if order == 2 else x.abs(), order), axes, keepdim), 1 / order)
 
 
 @entry("_cdist_forward")

@@ -279,3 +279,25 @@ def test_compiling_a_model_or_a_part_changes_no_names(capture):
         return [kernel.region for kernel in recorded.trace.kernels], buffers(recorded.trace)
 
     assert run(torch.compile) == run(lambda module: module)
+
+
+def test_a_warning_has_the_scripts_line(capture):
+    with pytest.warns(UserWarning, match="Implicit dimension") as warned:
+        with capture():
+            F.softmax(torch.ones(2, 2))
+        F.softmax(torch.ones(2, 2))
+    assert [(each.filename, each.lineno - warned[0].lineno) for each in warned] == [(__file__, 0), (__file__, 1)]
+
+
+def test_random_tokens_have_values_on_the_meta_device(capture):
+    with capture(values=False):
+        assert (torch.randint(3, 5, (2, 8), device="meta") >= 3).all()
+
+
+@pytest.mark.parametrize("shape", [(1 << 16,), (300, 300), (2, 3, 11_000)])
+def test_pes_share_a_long_sum_of_everything(as_pytorch, shape):
+    def program():
+        x = torch.rand(shape)
+        return x.sum(), x.norm(), x.mean(tuple(range(x.dim())), keepdim=True), F.mse_loss(x, x.flip(0))
+
+    assert all(kernel.programs > 1 for kernel in as_pytorch(program).kernels if kernel.bytes > 1 << 16)
