@@ -18,7 +18,7 @@ from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import is_library, is_own
 from kprof.engine.hcq.watcher import Watcher
 from kprof.engine.runtime.runtime import Runtime
-from kprof.engine.sim.language.tile import Tile
+from kprof.engine.sim.language.tile import Held, Tile
 from kprof.engine.sim.language.tl import TileLanguage
 from kprof.engine.sim.program import Program
 from kprof.engine.sim.scratchpad import Slot
@@ -71,8 +71,8 @@ class Look:
             return Stack(frames, ())
         names: dict[int, list[str]] = {}
         for name, value in (pair for scope in scopes for pair in scope.names.items()):
-            if isinstance(value, Tile | Slot):
-                names.setdefault(id(value._slot if isinstance(value, Tile) else value), []).append(name)
+            if isinstance(value, Held | Slot):
+                names.setdefault(id(value._slot if isinstance(value, Held) else value), []).append(name)
         program.pad.sweep(program.now_ps)
         tiles = (
             HeldTile(
@@ -179,7 +179,7 @@ def _is_pytorchs(value: object) -> bool:
 
 
 def _has_values(value: Any) -> bool:
-    if isinstance(value, Tile):
+    if isinstance(value, Held):
         return value._data is not None
     if _is_pytorchs(value):
         return not value.is_complex()
@@ -189,7 +189,14 @@ def _has_values(value: Any) -> bool:
 def _summary(value: Any) -> str:
     if _is_pytorchs(value):  # its repr would run the device
         return f"tensor {str(value.dtype).removeprefix('torch.')}{list(value.shape)} on {value.device}"
-    if isinstance(value, Tile) and value._data is not None and value._data.size:
+    # A pointer and a scalar say it all themselves.
+    if (
+        isinstance(value, Held)
+        and value.shape
+        and value._data is not None
+        and value.dtype.kind != "p"
+        and value._data.size
+    ):
         first = ", ".join(f"{number:.4g}" for number in plain(value._data).flat[:4].astype(float))
         return f"{value.dtype}{list(value.shape)} {first}{', …' * (value._data.size > 4)}"
     if isinstance(value, np.ndarray) and value.size > 8:
@@ -203,12 +210,12 @@ def _values(value: Any) -> Array | None:
     if _is_pytorchs(value):
         value = value.detach().to_dense()
         value = (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
-    return plain(np.asarray(value._data if isinstance(value, Tile) else value))
+    return plain(np.asarray(value._data if isinstance(value, Held) else value))
 
 
 def _shown(value: object, array: Array | None) -> str:
     with np.printoptions(threshold=64, edgeitems=3, precision=6, linewidth=100):
-        if isinstance(value, Tile) and array is None:
+        if isinstance(value, Held) and array is None:
             return (
                 f"{value!r}, with no values: none has any with --no-values, and a generated kernel's need --tile-values"
             )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from kprof.engine.frontends.imports import when_imported
 from kprof.engine.frontends.patches import Patches
+from kprof.engine.frontends.triton.importer import standing_in
 from kprof.engine.runtime import context
 
 _attached = threading.Lock()
@@ -34,6 +35,7 @@ def attached(until_exit: bool) -> Iterator[None]:
     if until_exit:
         atexit.register(patches.close)  # after the script's own, which may use its tensors
     try:
+        patches.enter_context(standing_in())
         patches.enter_context(when_imported("torch", pytorch))
         yield
     finally:

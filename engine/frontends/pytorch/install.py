@@ -1,6 +1,7 @@
 """Putting kprof between a script and PyTorch, and taking it away again."""
 
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -42,6 +43,8 @@ def install(patches: Patches, hand_back: bool) -> None:
     # kprof fuses for itself, and compiled code would run beside the device.
     patches.enter_context(when_imported("torch._dynamo", lambda: patches.enter_context(_eager())))
 
+    patches.enter_context(when_imported("torch.utils._triton", lambda: _hide_triton(patches)))
+
     def in_thread(run: Callable[..., Any], *args: Any) -> Any:
         with Functions(), catcher.catching():
             return run(*args)
@@ -57,6 +60,15 @@ def _warn(show: Callable[..., None], warning: warnings.WarningMessage) -> None:
     if warning.filename.startswith(_BETWEEN) and (line := user_line()):
         warning.filename, warning.lineno = line
     show(warning)
+
+
+def is_installed() -> bool:
+    return _catcher is not None
+
+
+def _hide_triton(patches: Patches) -> None:
+    """PyTorch would import the compiler's internals, which kprof's Triton does not have."""
+    patches.set(sys.modules["torch.utils._triton"], "has_triton_package", lambda: False)
 
 
 def _eager() -> Any:

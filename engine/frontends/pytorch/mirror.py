@@ -8,13 +8,13 @@ memory: whatever reads it behind kprof's back fails, and cannot see old values.
 import weakref
 import zlib
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
 from kprof.engine.core.dtypes import Array, DType
+from kprof.engine.frontends.addresses import bytes_at
 from kprof.engine.graph import build
 from kprof.engine.graph.node import HostData, Node
 from kprof.engine.graph.storage import Storage
@@ -72,8 +72,7 @@ class Mirror:
     @property
     def bytes(self) -> Array:
         storage = self._storage()
-        interface = {"data": (storage.data_ptr(), False), "shape": (storage.nbytes(),), "typestr": "|u1", "version": 3}
-        return np.asarray(SimpleNamespace(__array_interface__=interface)) if storage.nbytes() else np.empty(0, np.uint8)
+        return bytes_at(storage.data_ptr(), storage.nbytes())
 
     def leave_blank(self) -> None:
         self.blank = True

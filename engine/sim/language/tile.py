@@ -31,10 +31,23 @@ def mark(port: Port, depth: int) -> None:
     port.source_id = source_id
 
 
-class Tile(Operators):
+class Held:
+    """A value of a running kernel, in any language, as the debugger reads it."""
+
+    __slots__ = ()
+    shape: Shape
+    dtype: Any
+    _data: Array | None
+    _slot: Slot | None
+
+
+class Tile(Operators, Held):
     """An array in the PE's scratchpad. It never changes. The first use waits for the command that makes it."""
 
     __slots__ = ("_data", "_port", "_slot", "dtype", "shape")
+
+    dtype: DType
+    _slot: Slot
 
     def __init__(self, port: Port, slot: Slot, shape: Shape, dtype: DType, data: Array | None) -> None:
         self._port, self._slot, self._data = port, slot, data

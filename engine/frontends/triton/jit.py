@@ -1,0 +1,248 @@
+"""`triton.jit`: a kernel's function, and binding a launch's arguments to it."""
+
+import builtins
+import contextlib
+import functools
+import inspect
+import math
+import operator
+import os
+from collections.abc import Callable, Hashable, Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from kprof.engine.core import symbolic
+from kprof.engine.frontends.triton import rewriting, types
+from kprof.engine.frontends.triton.arguments import Arguments, is_tensor
+from kprof.engine.frontends.triton.constant import constexpr, plain
+from kprof.engine.frontends.triton.errors import CompilationError
+from kprof.engine.frontends.triton.language import NAMES, control
+from kprof.engine.frontends.triton.launch import GivenTensor, Launch, Variant
+from kprof.engine.frontends.triton.running import refusal, running
+from kprof.engine.frontends.triton.values import filled, tensor
+from kprof.engine.runtime import context
+from kprof.engine.tensor.batch import Batch, Use
+from kprof.engine.tensor.kernel import MAX_PROGRAMS
+
+_WARPS, _STAGES = 4, 3  # Triton's defaults
+# They steer a real compiler or driver, and change nothing here.
+_IGNORED = {
+    *("num_ctas", "maxnreg", "enable_fp_fusion", "debug", "stream", "device", "device_type", "extern_libs"),
+    *("launch_cooperative_grid", "launch_pdl", "sanitize_overflow", "enable_warp_specialization", "ir_override"),
+    *("waves_per_eu", "matrix_instr_nonkdim", "kpack", "num_buffers_warp_spec", "num_consumer_groups"),
+    *("reg_dec_producer", "reg_inc_consumer", "enable_reflect_ftz"),
+}
+
+
+class KernelInterface:
+    """`kernel[grid](*args)` launches it."""
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return functools.partial(self.run, grid=grid, warmup=False)
+
+
+class JITFunction(KernelInterface):
+    def __init__(self, fn: FunctionType) -> None:
+        if not isinstance(fn, FunctionType):
+            raise TypeError(f"triton.jit takes a function, not {fn!r}")
+        self.fn, self.signature = fn, inspect.signature(fn)
+        self.arg_names = list(self.signature.parameters)
+        parameters = enumerate(self.signature.parameters.values())
+        self.constexprs = [at for at, each in parameters if rewriting.is_constexpr(each.annotation)]
+        self._function: FunctionType | None = None
+        self._used: dict[str, Any] = {}  # what its function has from outside
+        functools.update_wrapper(self, fn, updated=())
+
+    def __repr__(self) -> str:
+        return f"JITFunction({self.fn.__module__}:{self.fn.__name__})"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Inside a kernel, it is a plain function."""
+        if not running().is_kernel and not any(isinstance(arg, tensor) for arg in args):
+            raise RuntimeError(f"a kernel is launched with a grid: {self.fn.__name__}[grid](...)")
+        return (self._function or self._bound())(*args, **kwargs)
+
+    # Its function
+
+    @functools.cached_property
+    def _code(self) -> CodeType:
+        return rewriting.rewritten(rewriting.definition(self.fn), self.fn.__code__.co_filename)
+
+    def _bound(self) -> FunctionType:
+        """The rewritten function, with the outer names that it uses as they are now."""
+        fn, outer = self.fn, dict[str, Any]()
+        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # it is not assigned yet
+                outer[name] = cell.cell_contents
+        used = {name: fn.__globals__[name] for name in _names(self._code) if name in fn.__globals__} | outer
+        if self._function is None or any(self._used.get(name) is not value for name, value in used.items()):
+            scope = {name: plain(value) for name, value in used.items() if name in outer or self._may_use(name, value)}
+            own = {**vars(builtins), **control.BUILTINS, "print": NAMES.get("device_print")}
+            scope |= {**rewriting.GLOBALS, "__name__": fn.__module__, "__builtins__": _Builtins(own, used)}
+            self._function = FunctionType(self._code, scope, fn.__name__, tuple(map(plain, fn.__defaults__ or ())))
+            self._function.__kwdefaults__, self._used = fn.__kwdefaults__, used
+        return self._function
+
+    def _may_use(self, name: str, value: Any) -> bool:
+        annotated = rewriting.is_constexpr(self.fn.__globals__.get("__annotations__", {}).get(name))
+        allowed = os.environ.get("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS") == "1"
+        return annotated or allowed or not (isinstance(value, int | float | str | list | dict) or is_tensor(value))
+
+    def _reached(self, found: "dict[JITFunction, None]") -> "dict[JITFunction, None]":
+        """It and the kernels that it names, each brought up to date."""
+        if self not in found:
+            found[self] = None
+            self._bound()
+            for value in self._used.values():
+                if isinstance(value, JITFunction):
+                    with contextlib.suppress(CompilationError):  # that is only an error if it is called
+                        value._reached(found)
+        return found
+
+    # Launching
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        runtime = context.current()
+        with runtime.alone():
+            launch, arguments = self._launch(grid, args, kwargs)
+            if warmup or not math.prod(launch.grid):
+                return launch.variant
+            batch = Batch()
+            batch.launch(lambda _: launch, _uses(arguments))
+            batch.submit(None)
+            arguments.launched()
+            if arguments.on_host:
+                timeline = runtime.driver.implicit["compute"]
+                runtime.wait((timeline, runtime.driver.queues[timeline].issued), f"{launch.name} has the host's arrays")
+                arguments.download(launch.written)
+            elif not launch.variant.has_run:  # as for a compiler, so that a mistake in the kernel raises here
+                runtime.finish_compute(f"{launch.name} is new")
+            launch.variant.has_run = True
+        return launch.variant
+
+    def time_ps(self, *args: Any, grid: Any, **kwargs: Any) -> int:
+        """The simulated time of a launch that leaves no trace, in the data or in the recording."""
+        runtime = context.current()
+        with runtime.alone():
+            launch, arguments = self._launch(grid, args, kwargs)
+            runtime.realize([span._storage.node for span in arguments.spans])
+            runtime.wait(None, f"try {launch.name}")
+            operands = tuple(
+                span._storage.node.resident.buffer.operand(
+                    symbolic.value(span._view.offset) * span.dtype.itemsize * bool(span.size), span.nbytes, True, True
+                )
+                for span in arguments.spans
+            )
+            return launch.time_ps(operands, runtime.values, runtime.driver.machine.memory)
+
+    def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Launch, Arguments]:
+        name, parameters = self.fn.__name__, self.signature.parameters
+        warps, stages = (kwargs.get(key) for key in ("num_warps", "num_stages"))
+        warps, stages = _WARPS if warps is None else plain(warps), _STAGES if stages is None else plain(stages)
+        if not isinstance(warps, int) or warps < 1 or warps & (warps - 1):
+            raise CompilationError(f"kernel {name}: num_warps must be a power of 2, not {warps!r}")
+        options = {"num_warps", "num_stages", *_IGNORED}.difference(parameters)
+        try:
+            bound = self.signature.bind(*args, **{key: value for key, value in kwargs.items() if key not in options})
+        except TypeError as error:
+            raise TypeError(f"kernel {name}({', '.join(self.arg_names)}): {error}") from None
+        bound.apply_defaults()
+        shape = _grid(name, grid(dict(bound.arguments)) if callable(grid) else grid)
+        context.flush()
+        arguments, values = Arguments(), {}
+        for at, (key, value) in enumerate(bound.arguments.items()):
+            is_static = at in self.constexprs and not is_tensor(value)
+            values[key] = _static(value) if is_static else _given(key, value, parameters[key].annotation, arguments)
+        arguments.upload()
+        layouts, runtime = tuple(arguments.layouts), context.current()
+        reached = self._reached({})
+        for value in values.values():
+            if isinstance(value, JITFunction):
+                value._reached(reached)
+        kinds = (warps, stages, *(_kind(value) for value in values.values()), *(each.dtype for each in layouts))
+        # Each run measures afresh, so that none depends on those before it in the process.
+        variants: dict[Hashable, Variant] = runtime.kept.setdefault(self, {})  # type: ignore[assignment]
+        variant = variants.setdefault(kinds, Variant(warps, max(1, operator.index(stages))))
+        identity = name, shape, kinds, [repr(value) for value in values.values()]
+        stops = any("breakpoint" in _names(each.fn.__code__) for each in reached)
+        return Launch(name, self._bound(), variant, shape, values, layouts, identity, runtime.device, stops), arguments
+
+
+class _Builtins(dict[str, Any]):
+    """They are asked last, so this is where a global that a kernel may not use is missed."""
+
+    def __init__(self, names: dict[str, Any], used: dict[str, Any]) -> None:
+        super().__init__({name: value for name, value in names.items() if name not in used})
+        self._used = set(used)
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self._used:
+            raise KeyError(name)
+        raise refusal(f"a kernel cannot use the global {name}; pass it as an argument, or make it tl.constexpr(...)")
+
+
+def jit(fn: Any = None, **options: Any) -> Any:
+    """Its options steer a real compiler, and change nothing here."""
+    return jit if fn is None else JITFunction(fn)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
+
+
+def _uses(arguments: Arguments) -> list[Use]:
+    pairs = zip(arguments.spans, arguments.layouts, strict=True)
+    return [Use(span, layout.name, reads=True, writes=True) for span, layout in pairs]
+
+
+def _grid(name: str, grid: Any) -> tuple[int, int, int]:
+    try:
+        lengths = [symbolic.value(n) if isinstance(n, symbolic.Sym) else operator.index(n) for n in grid]
+    except TypeError:
+        raise TypeError(f"kernel {name}: a grid is a tuple of integers, such as (n,), not {grid!r}") from None
+    if not 1 <= len(lengths) <= 3 or min(lengths) < 0 or math.prod(lengths) > MAX_PROGRAMS:
+        raise ValueError(f"kernel {name}: a grid is one to three sizes, of up to {MAX_PROGRAMS:,} in all, not {grid!r}")
+    x, y, z, *_ = *lengths, 1, 1
+    return x, y, z
+
+
+def _static(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", tuple)(map(_static, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _given(name: str, value: Any, annotation: Any, arguments: Arguments) -> Any:
+    """What a parameter that is no constexpr receives."""
+    if is_tensor(value):
+        return GivenTensor(arguments.add(name, value))
+    if isinstance(value, tuple):
+        items = (_given(f"{name}[{at}]", item, None, arguments) for at, item in enumerate(value))
+        return getattr(value, "_make", tuple)(items)
+    if value is None or isinstance(value, constexpr | JITFunction | types.dtype | str):
+        return plain(value)
+    number = symbolic.value(value) if isinstance(value, symbolic.Sym) else _static(value)
+    if not isinstance(number, int | float):
+        raise TypeError(f"{name} is a {type(value).__name__}; a kernel takes tensors, numbers, tuples and None")
+    declared = types.DTYPES.get(annotation.rpartition(".")[2]) if isinstance(annotation, str) else annotation
+    if isinstance(declared, types.dtype) and declared.kind != "p":
+        return filled((), number, declared)
+    kind = types.float32 if isinstance(number, float) else types.type_of(number)
+    return filled((), number, types.int64 if kind is types.uint32 else kind)
+
+
+def _kind(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_kind, value))
+    return (
+        value.dtype if isinstance(value, tensor) else (type(value), value if isinstance(value, Hashable) else id(value))
+    )

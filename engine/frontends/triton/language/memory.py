@@ -1,0 +1,98 @@
+"""`load` and `store`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kprof.engine.frontends.triton import types
+from kprof.engine.frontends.triton.commands import common_shape, exported, method, stretched
+from kprof.engine.frontends.triton.lanes import Lanes
+from kprof.engine.frontends.triton.language.arithmetic import cast, known
+from kprof.engine.frontends.triton.running import refusal, running
+from kprof.engine.frontends.triton.values import Pointer, Tile, as_tensor, tensor
+
+
+@exported
+def load(
+    pointer: Any,
+    mask: Any = None,
+    other: Any = None,
+    boundary_check: Any = (),
+    padding_option: str = "",
+    cache_modifier: str = "",
+    eviction_policy: str = "",
+    volatile: bool = False,
+) -> tensor:
+    """A masked lane gives `other`, or 0."""
+    if boundary_check or padding_option:
+        raise refusal("load: boundary_check and padding_option are for block pointers; use mask and other")
+    if mask is None and other is not None:
+        raise refusal("load: other needs a mask")
+    return read(checked("load", pointer, mask), other)
+
+
+@method
+def store(
+    pointer: Any,
+    value: Any,
+    mask: Any = None,
+    boundary_check: Any = (),
+    cache_modifier: str = "",
+    eviction_policy: str = "",
+) -> None:
+    if boundary_check:
+        raise refusal("store: boundary_check is for block pointers; use mask")
+    write(checked("store", pointer, mask), value)
+
+
+def checked(verb: str, pointer: Any, mask: Any) -> Lanes:
+    """The lanes of an access, which are all within its argument."""
+    if type(pointer) is not Pointer:
+        raise refusal(f"{verb} needs a pointer, not {pointer!r}")
+    if mask is None:
+        return Lanes(verb, pointer, None)
+    mask = as_tensor(mask)
+    if mask.dtype is not types.int1:
+        raise refusal(f"{verb}: a mask must be int1, as a comparison gives, not {mask.dtype}")
+    if mask.shape != pointer.shape:
+        if not pointer.shape:
+            raise refusal(f"{verb}: the pointer is a scalar, and its mask has the shape {list(mask.shape)}")
+        shape = common_shape(verb, pointer.shape, mask.shape)
+        pointer, mask = pointer._stretched(shape), known(mask)._stretched(shape)
+    return Lanes(verb, pointer, mask)
+
+
+def read(lanes: Lanes, other: Any) -> Tile:
+    pointer, run = lanes.pointer, running()
+    kind, shape = pointer.dtype.element_ty, pointer.shape
+    is_whole = lanes.active is ... and lanes.count
+    if other is not None and (isinstance(other, tensor) or not is_whole):
+        other = stretched("load: other", cast(other, kind), shape)
+    run.mark()
+    slot = run.port.reserve(math.prod(shape) * kind.itemsize, shape, kind.engine)
+    lanes.move(False, slot)
+    memory = pointer.argument.bytes
+    if memory is None or not lanes.is_known:
+        return Tile(kind, shape, None, slot)
+    if is_whole:
+        return Tile(kind, shape, np.array(lanes.of(memory)[lanes.where]), slot)
+    if other is not None and other._data is None:
+        return Tile(kind, shape, None, slot)
+    data = np.zeros(shape, kind.numpy) if other is None else np.array(other._data, order="C")
+    if lanes.count:
+        data[lanes.active] = lanes.of(memory)[lanes.where]
+    return Tile(kind, shape, data, slot)
+
+
+def write(lanes: Lanes, value: Any) -> None:
+    argument, run = lanes.pointer.argument, running()
+    stored = stretched("store", cast(value, lanes.pointer.dtype.element_ty), lanes.pointer.shape)
+    lanes.move(True, stored._slot)
+    if run.launch.dry or not lanes.count or argument.bytes is None:
+        return
+    if (data := stored._data) is None or not lanes.is_known:
+        argument.spoiled, argument.bytes = True, None
+        return
+    lanes.of(argument.bytes)[lanes.where] = data[lanes.active]
+    run.port.changed(argument.mapping)

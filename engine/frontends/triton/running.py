@@ -1,0 +1,79 @@
+"""The program that is running: its place in the grid, its PE, and the line of its kernel that it is at."""
+
+import sys
+from contextvars import ContextVar
+from types import FrameType
+
+from kprof.engine.core.site import Line, describe, user_line
+from kprof.engine.frontends.triton.errors import CompilationError
+from kprof.engine.sim.language.listing import Listing
+from kprof.engine.sim.memory import Mapping
+from kprof.engine.sim.port import Port
+from kprof.trace import text
+
+MARK = "__triton__"  # among the globals of every kernel's function
+_NOWHERE = (None, 0)
+
+
+class Launched:
+    """What the programs of one launch share."""
+
+    def __init__(self, name: str, grid: tuple[int, int, int], stages: int, dry: bool = False) -> None:
+        self.name, self.grid, self.stages = name, grid, stages
+        self.dry = dry  # it is run only to be measured: it writes nothing
+        self.quiet = dry  # nor does it print or stop; an autotuner's trial is quiet too
+        self.estimated = False  # an address or a mask had no values
+        self.arguments: list[object] = []  # each `Argument`, for pointers that are made from integers
+
+
+class Running:
+    __slots__ = ("ids", "is_kernel", "launch", "port", "seen")
+
+    def __init__(self, port: Port, launch: Launched, is_kernel: bool = True) -> None:
+        (x, y, _), number = launch.grid, port.program
+        self.port, self.launch, self.is_kernel = port, launch, is_kernel
+        self.ids = (number % x, number // x % y, number // (x * y))
+        #: In a `while` loop: the memory that this turn has touched, with its name and its count of changes then.
+        self.seen: dict[Mapping, tuple[str, int]] | None = None
+
+    def mark(self) -> None:
+        """Put the next commands on the kernel's present line."""
+        frame, port = _kernel_frame(), self.port
+        if frame is not None:
+            code, source_id = port.sources.get(frame.f_lasti, _NOWHERE)
+            if code is not frame.f_code:  # a line number is slow to find
+                source_id = port.locate((frame.f_code.co_filename, frame.f_lineno))
+                port.sources[frame.f_lasti] = frame.f_code, source_id
+            port.source_id = source_id
+
+    @property
+    def who(self) -> str:
+        """The kernel and the program, for a message."""
+        rank = max([1] + [axis + 1 for axis, length in enumerate(self.launch.grid) if length > 1])
+        return f"{self.launch.name}, program {self.ids[0] if rank == 1 else self.ids[:rank]}"
+
+
+current: ContextVar[Running | None] = ContextVar("kprof_triton", default=None)  # each greenlet has its own
+
+
+def running() -> Running:
+    """Outside a kernel, as at the debugger's prompt, values can still be computed, and their commands go nowhere."""
+    return current.get() or Running(Listing(0, 0), Launched("", (1, 1, 1), 1, dry=True), is_kernel=False)
+
+
+def line() -> Line | None:
+    frame = _kernel_frame()
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else user_line()
+
+
+def refusal(problem: str, kind: type[CompilationError] = CompilationError) -> CompilationError:
+    """An error that names the kernel and its line."""
+    name = running().launch.name
+    return kind(text.printable(f"{f'kernel {name}, ' if name else ''}at {describe(line())}: {problem}"))
+
+
+def _kernel_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe(2) if current.get() else None
+    while frame is not None and MARK not in frame.f_globals:
+        frame = frame.f_back
+    return frame
