@@ -104,10 +104,11 @@ class Mirror:
 
     def written_on_device(self) -> None:
         if self.on_host:
-            self.on_host = self.blank = False
             if not self.is_meta:
-                self._parked = _no_memory(self._storage().nbytes())
-                self._storage()._swap_data_ptr_(self._parked)
+                memory = _no_memory(self._storage().nbytes())
+                self._storage()._swap_data_ptr_(memory)
+                self._parked = None if self.blank else memory
+            self.on_host = self.blank = False
 
     def _upload(self, view: View, dtype: DType) -> Storage:
         count = self._storage().nbytes() // dtype.itemsize
