@@ -17,7 +17,7 @@ from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.forms import COMPOSITE, form_of
 from kprof.engine.frontends.pytorch.mirror import CPU, META, known, mirror_of, storage_of
 from kprof.engine.frontends.pytorch.ops.table import aten, overloads
-from kprof.engine.frontends.pytorch.state import tensors_in, thread
+from kprof.engine.frontends.pytorch.state import is_tracing, tensors_in, thread
 from kprof.engine.runtime import context, tape
 
 _KEYS = torch._C.DispatchKey
@@ -25,12 +25,12 @@ _EMPTY = {f"aten.{name}" for name in ("empty", "empty_like", "empty_strided", "e
 _EMPTY |= {"aten.new_empty", "aten.new_empty_strided"}
 _SPARSE_PARTS = "values _values indices _indices crow_indices col_indices ccol_indices row_indices"
 _MOST_TOKENS = 1 << 20
-_TRACERS = [getattr(torch._C._TorchDispatchModeKey, key) for key in ("FAKE", "PROXY", "FUNCTIONAL")]
 _META = "a model on the meta device has no values, and its ops were not run; profile it with --no-values"
 
 
 class Catcher(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
+    active = False  # a recording is open
     forked = False  # this is a copy of the process, such as a DataLoader's worker, and its ops are not the run's
 
     @classmethod
@@ -56,9 +56,11 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if not self.active:
+            return op(*args, **kwargs)
         if any(kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl for kind in types):
             # The subclass unwraps its tensors, and their ops come here. A tracer's tensors are for its own mode.
-            return op(*args, **kwargs) if any(map(torch._C._get_dispatch_mode, _TRACERS)) else NotImplemented
+            return op(*args, **kwargs) if is_tracing() else NotImplemented
         if not isinstance(op, torch._ops.OpOverload):
             return self._control(op, args, kwargs)
         form, asked = form_of(op), thread.to_cuda
@@ -85,7 +87,7 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
 
     def _handle(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tensors = tensors_in(*args, *kwargs.values())
-        if torch._C._len_torch_dispatch_stack() and any(map(torch._C._get_dispatch_mode, _TRACERS)):
+        if is_tracing():
             return host.run(op, args, kwargs, tensors)  # the script exports a model
         special = _SPECIAL.get(op)
         result = special(self, *args, **kwargs) if special else self._route(op, args, kwargs, tensors)
@@ -117,7 +119,7 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
                     return op._op_dk(_KEYS.CompositeExplicitAutograd, *args, **kwargs)
             finally:
                 thread.handling += 1
-        if op.namespace != "aten" and op._schema.name in torch._library.custom_ops.OPDEFS:
+        if op.namespace != "aten" and thread.decomposing is None and _is_python(op):
             return self._as_script(op.redispatch, torch._C.DispatchKeySet(_KEYS.CPU), *args, **kwargs)
         is_carried = device.has(op) or device.has(form.functional)
         if form.random and not is_carried and not (form.reads and tensors):
@@ -158,11 +160,16 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
 
     def _control(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """An op that takes functions. They may hold any tensor."""
-        if op.name() == "cond":
-            return self._as_script(lambda test, yes, no, operands: (yes if test else no)(*operands), *args, **kwargs)
         context.current().note_fallback(f"higher_order.{op.name()}")
         host.expose_all()
         return op(*args, **kwargs)
+
+
+def _is_python(op: Any) -> bool:
+    """Whether a library's op has a kernel in Python, whose own ops can be profiled."""
+    name = op.name().replace("::", "/")
+    in_python = any(f"{name}/{key}" in torch.library._impls for key in ("CPU", "CompositeExplicitAutograd"))
+    return in_python or op._schema.name in torch._library.custom_ops.OPDEFS
 
 
 def _dtype(kwargs: dict[str, Any], args: tuple[Any, ...], tensors: list[Any]) -> Any:

@@ -9,9 +9,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
 from kprof.engine.frontends.pytorch import host, placement
+from kprof.engine.frontends.pytorch.graphs import CONTROL
 from kprof.engine.frontends.pytorch.mirror import CPU, known
 from kprof.engine.frontends.pytorch.ops.table import aten
-from kprof.engine.frontends.pytorch.state import plainly, tensors_in, thread
+from kprof.engine.frontends.pytorch.state import is_tracing, plainly, tensors_in, thread
 from kprof.engine.runtime import context
 
 # They move their data with dispatch turned off.
@@ -88,8 +89,18 @@ def _attention(
     return flash(q, k, v, 0.0, is_causal, attn_mask=mask, scale=options.get("scale"))[0]
 
 
+def _in_python(function: Any, *args: Any) -> Any:
+    """As an op, control flow hides from autograd the tensors that its functions hold."""
+    if is_tracing():
+        return function(*args)
+    with Functions():
+        return CONTROL[function.name()](*args)
+
+
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(_FROM_DATA, _from_data),
     torch.device: _named_device,
+    torch.ops.higher_order.cond: _in_python,
+    torch.ops.higher_order.while_loop: _in_python,
     torch._C._nn.scaled_dot_product_attention: _attention,
 }

@@ -80,9 +80,17 @@ def run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[An
     form = form_of(op)
     targets = tensors_in(*written_by(form, args, kwargs))
     fetch(tensors if form.reads else [target for target in targets if not fills_storage(target)])
-    for mirror in filter(None, map(known, targets)):
+    mirrors = list(filter(None, map(known, targets)))
+    unfetched = [(mirror, mirror.device) for mirror in mirrors if not mirror.on_host]
+    for mirror in mirrors:
         mirror.written_on_host()
-    return op(*args, **kwargs)
+    try:
+        return op(*args, **kwargs)
+    except BaseException:
+        for mirror, values in unfetched:  # they were to be replaced, and were not
+            mirror.device = values
+            mirror.written_on_device()
+        raise
 
 
 def fall_back(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any], is_meta: bool) -> Any:

@@ -1,5 +1,6 @@
 """Putting kprof between a script and PyTorch, and taking it away again."""
 
+import concurrent.futures.thread
 import os
 import sys
 import threading
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from kprof.engine.core.site import user_line
 from kprof.engine.frontends.imports import when_imported
@@ -21,13 +23,12 @@ from kprof.engine.frontends.pytorch.state import plainly, thread
 from kprof.engine.runtime import context
 
 _BETWEEN = (os.path.dirname(os.path.dirname(__file__)), torch._ops.__file__)
-_catcher: Catcher | None = None
+_catcher = Catcher()  # the same for every recording, as a thread may outlive the one in which it started
 
 
 def install(patches: Patches, hand_back: bool) -> None:
     """With `hand_back`, the script's tensors are plain ones with their values once `patches` has closed."""
-    global _catcher
-    _catcher = catcher = Catcher()
+    catcher, _catcher.active = _catcher, True
     patches.callback(_uninstall, hand_back)
     patches.enter_context(context.flushing(_flush))
     reads.install(patches)
@@ -46,10 +47,13 @@ def install(patches: Patches, hand_back: bool) -> None:
     patches.enter_context(when_imported("torch.utils._triton", lambda: _hide_triton(patches)))
 
     def in_thread(run: Callable[..., Any], *args: Any) -> Any:
+        if catcher in _get_current_dispatch_mode_stack():
+            return run(*args)
         with Functions(), catcher.catching():
             return run(*args)
 
     patches.wrap(threading.Thread, "_bootstrap_inner", in_thread)
+    patches.wrap(concurrent.futures.thread._WorkItem, "run", in_thread)  # the pool's threads may be older
     patches.wrap(warnings, "_showwarnmsg", _warn)
     patches.enter_context(Functions())
     patches.enter_context(catcher.catching())
@@ -81,8 +85,7 @@ def _flush() -> None:
 
 
 def _uninstall(hand_back: bool) -> None:
-    global _catcher
-    _catcher = None
+    _catcher.active = False
     for mirror in away() if hand_back else ():
         mirror.hand_back()
     forget_all()
@@ -90,7 +93,7 @@ def _uninstall(hand_back: bool) -> None:
 
 def _after_fork() -> None:
     """A worker, or the debugger's copy of the run. It may need values that the device has yet to compute."""
-    if _catcher is not None:
+    if _catcher.active:
         torch.set_num_threads(1)  # OpenMP's threads did not come along
         context.current().recorder.put = lambda row: None  # type: ignore[method-assign]
         _catcher.forked, thread.handling, thread.decomposing = True, 0, None

@@ -9,6 +9,8 @@ import torch
 
 from kprof.engine.core.site import Region
 
+_TRACERS = [getattr(torch._C._TorchDispatchModeKey, key) for key in ("FAKE", "PROXY", "FUNCTIONAL")]
+
 
 class _Thread(threading.local):
     def __init__(self) -> None:
@@ -35,6 +37,11 @@ def plainly() -> Iterator[None]:
             yield
     finally:
         thread.handling -= 1
+
+
+def is_tracing() -> bool:
+    """Whether the script is exporting a model, or following its shapes with fake tensors."""
+    return bool(torch._C._len_torch_dispatch_stack()) and any(map(torch._C._get_dispatch_mode, _TRACERS))
 
 
 def tensors_in(*values: Any) -> list[Any]:

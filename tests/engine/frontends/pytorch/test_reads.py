@@ -5,6 +5,7 @@ import ctypes
 import io
 import pickle
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -163,3 +164,26 @@ def test_a_sparse_tensor_and_its_values_see_each_others_writes(as_pytorch):
         return before, after, sparse.to_dense()
 
     as_pytorch(program, fallbacks=["aten.to_sparse", "aten.div_", "aten.to_dense"])
+
+
+def test_a_pool_of_threads_works_before_during_and_after_a_capture(capture):
+    def add(pool, x):
+        return pool.submit(lambda: (x + 1).tolist()).result()
+
+    with ThreadPoolExecutor(1) as older, ThreadPoolExecutor(1) as newer:
+        assert add(older, torch.ones(2)) == [2, 2]
+        for _ in range(2):
+            with capture() as run:
+                assert [add(pool, torch.ones(2).mul_(2)) for pool in (older, newer)] == [[3, 3]] * 2
+            assert sum("add" in kernel.name for kernel in run.trace.kernels) == 2
+            assert [add(pool, torch.ones(2)) for pool in (older, newer)] == [[2, 2]] * 2
+
+
+def test_a_fill_that_is_refused_leaves_the_values(as_pytorch):
+    def program():
+        x = torch.arange(4.0) * 2
+        with pytest.raises(RuntimeError, match="std"):
+            x.normal_(0, -1)
+        return x + 1
+
+    as_pytorch(program)

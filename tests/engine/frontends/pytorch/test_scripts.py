@@ -301,3 +301,24 @@ def test_pes_share_a_long_sum_of_everything(as_pytorch, shape):
         return x.sum(), x.norm(), x.mean(tuple(range(x.dim())), keepdim=True), F.mse_loss(x, x.flip(0))
 
     assert all(kernel.programs > 1 for kernel in as_pytorch(program).kernels if kernel.bytes > 1 << 16)
+
+
+def test_gradients_reach_the_tensors_that_a_branch_or_a_loop_holds(capture):
+    with capture() as run:
+        x, weight = torch.ones(2, requires_grad=True), torch.full((2,), 2.0, requires_grad=True)
+        y = torch.cond(x.sum() > 0, lambda x: x * weight, lambda x: x + weight, (x,))
+        _, y = torch.while_loop(lambda i, y: i < 2, lambda i, y: (i + 1, y * weight), (torch.tensor(0), y))
+        y.sum().backward()
+    assert (x.grad.tolist(), weight.grad.tolist()) == ([2**3] * 2, [3 * 2**2] * 2)
+    assert not run.trace.host_fallbacks
+
+
+def test_a_librarys_kernel_in_python_is_profiled(as_pytorch):
+    def program():
+        scale = torch.randn(3).exp()
+        with torch.library._scoped_library("scaling", "DEF") as library:
+            library.define("scaled(Tensor x) -> Tensor")
+            library.impl("scaled", lambda x: x * scale, "CPU")
+            return torch.ops.scaling.scaled(torch.randn(3))
+
+    as_pytorch(program)
