@@ -18,7 +18,7 @@ from kprof.engine.frontends.triton import rewriting, types
 from kprof.engine.frontends.triton.arguments import Arguments, is_tensor
 from kprof.engine.frontends.triton.constant import constexpr, plain
 from kprof.engine.frontends.triton.errors import CompilationError
-from kprof.engine.frontends.triton.language import NAMES, control
+from kprof.engine.frontends.triton.language import control
 from kprof.engine.frontends.triton.launch import GivenTensor, Launch, Variant
 from kprof.engine.frontends.triton.running import refusal, running
 from kprof.engine.frontends.triton.values import filled, tensor
@@ -82,7 +82,7 @@ class JITFunction(KernelInterface):
         used = {name: fn.__globals__[name] for name in _names(self._code) if name in fn.__globals__} | outer
         if self._function is None or any(self._used.get(name) is not value for name, value in used.items()):
             scope = {name: plain(value) for name, value in used.items() if name in outer or self._may_use(name, value)}
-            own = {**vars(builtins), **control.BUILTINS, "print": NAMES.get("device_print")}
+            own = {**vars(builtins), **control.BUILTINS}
             scope |= {**rewriting.GLOBALS, "__name__": fn.__module__, "__builtins__": _Builtins(own, used)}
             self._function = FunctionType(self._code, scope, fn.__name__, tuple(map(plain, fn.__defaults__ or ())))
             self._function.__kwdefaults__, self._used = fn.__kwdefaults__, used

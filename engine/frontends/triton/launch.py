@@ -50,6 +50,7 @@ class Variant:
     scratchpad_bytes: int | None = None  # what a program needs, once one has been measured
     estimated: bool = False
     has_run: bool = False
+    printed: set[object] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class Launch:
                 variant.scratchpad_bytes = trial.footprint(self._body(probe, arguments))
             variant.estimated = probe.estimated and not quiet
         launched = Launched(self.name, self.grid, variant.stages)
-        launched.quiet = quiet
+        launched.quiet, launched.printed = quiet, variant.printed
         body = self._body(launched, arguments)
         return Job(
             self.name, math.prod(self.grid), body, warps=variant.warps, scratchpad_bytes=variant.scratchpad_bytes

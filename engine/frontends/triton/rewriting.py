@@ -2,7 +2,7 @@
 
 import ast
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -83,8 +83,15 @@ class _Rewriter(ast.NodeTransformer):
         if not isinstance(node.target, ast.Name):
             return self.generic_visit(node)
         old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
-        value = ast.copy_location(ast.BinOp(old, node.op, self.visit(node.value)), node)
+        value = self.visit(ast.copy_location(ast.BinOp(old, node.op, node.value), node))
         return ast.copy_location(ast.Assign([node.target], _call("assigned", value)), node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        call = node.right
+        if not (isinstance(node.op, ast.Add) and isinstance(call, ast.Call) and ast.unparse(call.func).endswith("dot")):
+            return node
+        return ast.copy_location(_call("plus_call", node.left, call.func, *call.args, keywords=call.keywords), node)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
@@ -134,8 +141,8 @@ class _Rewriter(ast.NodeTransformer):
         )
 
 
-def _call(name: str, *args: ast.expr) -> ast.expr:
-    call = ast.Call(ast.Attribute(ast.Name(MARK, ast.Load()), name, ast.Load()), list(args), [])
+def _call(name: str, *args: ast.expr, keywords: Sequence[ast.keyword] = ()) -> ast.expr:
+    call = ast.Call(ast.Attribute(ast.Name(MARK, ast.Load()), name, ast.Load()), list(args), list(keywords))
     return ast.copy_location(call, args[0]) if hasattr(args[0], "lineno") else call
 
 

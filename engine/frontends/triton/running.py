@@ -23,6 +23,7 @@ class Launched:
         self.dry = dry  # it is run only to be measured: it writes nothing
         self.quiet = dry  # nor does it print or stop; an autotuner's trial is quiet too
         self.estimated = False  # an address or a mask had no values
+        self.printed: set[object] = set()  # what `static_print` has said for its variant
         self.arguments: list[object] = []  # each `Argument`, for pointers that are made from integers
 
 

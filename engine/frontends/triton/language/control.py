@@ -9,6 +9,7 @@ from kprof.engine.frontends.triton import types
 from kprof.engine.frontends.triton.commands import NAMES, exported, static_int
 from kprof.engine.frontends.triton.constant import constexpr
 from kprof.engine.frontends.triton.language.arithmetic import binary, cast
+from kprof.engine.frontends.triton.language.products import plus_call as plus_call
 from kprof.engine.frontends.triton.running import refusal, running
 from kprof.engine.frontends.triton.values import Affine, Pointer, as_tensor, tensor
 

@@ -9,6 +9,7 @@ from kprof.engine.frontends.triton import types
 from kprof.engine.frontends.triton.commands import common_shape, exported, method, stretched
 from kprof.engine.frontends.triton.lanes import Lanes
 from kprof.engine.frontends.triton.language.arithmetic import cast, known
+from kprof.engine.frontends.triton.language.blocks import BlockPointer, padding
 from kprof.engine.frontends.triton.running import refusal, running
 from kprof.engine.frontends.triton.values import Pointer, Tile, as_tensor, tensor
 
@@ -25,6 +26,10 @@ def load(
     volatile: bool = False,
 ) -> tensor:
     """A masked lane gives `other`, or 0."""
+    if type(pointer) is BlockPointer:
+        if mask is not None or other is not None:
+            raise refusal("load: a block pointer takes boundary_check and padding_option, not mask and other")
+        return read(pointer.lanes("load", boundary_check), padding(padding_option, pointer.dtype.element_ty))
     if boundary_check or padding_option:
         raise refusal("load: boundary_check and padding_option are for block pointers; use mask and other")
     if mask is None and other is not None:
@@ -41,6 +46,12 @@ def store(
     cache_modifier: str = "",
     eviction_policy: str = "",
 ) -> None:
+    if type(pointer) is BlockPointer:
+        if mask is not None:
+            raise refusal("store: a block pointer takes boundary_check, not a mask")
+        pointer.check_stored("store", value)
+        write(pointer.lanes("store", boundary_check), value)
+        return
     if boundary_check:
         raise refusal("store: boundary_check is for block pointers; use mask")
     write(checked("store", pointer, mask), value)
