@@ -160,7 +160,8 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
 
     def _control(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """An op that takes functions. They may hold any tensor."""
-        context.current().note_fallback(f"higher_order.{op.name()}")
+        if not is_tracing():
+            context.current().note_fallback(f"higher_order.{op.name()}")
         host.expose_all()
         return op(*args, **kwargs)
 

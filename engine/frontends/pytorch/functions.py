@@ -17,6 +17,7 @@ from kprof.engine.runtime import context
 
 # They move their data with dispatch turned off.
 _FROM_DATA = {torch.tensor, torch.as_tensor, torch.asarray, torch._C.TensorBase.new_tensor}
+_FLOW = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
 _NO_MEMORY = "its data is not allocated yet"
 
 
@@ -99,8 +100,7 @@ def _in_python(function: Any, *args: Any) -> Any:
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys(_FROM_DATA, _from_data),
+    **dict.fromkeys(_FLOW, _in_python),
     torch.device: _named_device,
-    torch.ops.higher_order.cond: _in_python,
-    torch.ops.higher_order.while_loop: _in_python,
     torch._C._nn.scaled_dot_product_attention: _attention,
 }

@@ -1,6 +1,8 @@
 """Putting kprof between a script and PyTorch, and taking it away again."""
 
 import concurrent.futures.thread
+import contextlib
+import importlib
 import os
 import sys
 import threading
@@ -45,6 +47,7 @@ def install(patches: Patches, hand_back: bool) -> None:
     patches.enter_context(when_imported("torch._dynamo", lambda: patches.enter_context(_eager())))
 
     patches.enter_context(when_imported("torch.utils._triton", lambda: _hide_triton(patches)))
+    patches.enter_context(when_imported("torch._inductor.runtime", _hide_triton_from_inductor))
 
     def in_thread(run: Callable[..., Any], *args: Any) -> Any:
         if catcher in _get_current_dispatch_mode_stack():
@@ -67,12 +70,23 @@ def _warn(show: Callable[..., None], warning: warnings.WarningMessage) -> None:
 
 
 def is_installed() -> bool:
-    return _catcher is not None
+    return _catcher.active
 
 
 def _hide_triton(patches: Patches) -> None:
     """PyTorch would import the compiler's internals, which kprof's Triton does not have."""
     patches.set(sys.modules["torch.utils._triton"], "has_triton_package", lambda: False)
+
+
+def _hide_triton_from_inductor() -> None:
+    """This module does not ask, and `torch.compile` and `torch.export` both import it."""
+    with contextlib.ExitStack() as hidden:
+        if "triton" in sys.modules:
+            hidden.callback(sys.modules.update, triton=sys.modules["triton"])
+        else:
+            hidden.callback(sys.modules.pop, "triton")
+        sys.modules["triton"] = None  # type: ignore[assignment]
+        importlib.import_module("torch._inductor.runtime.triton_compat")
 
 
 def _eager() -> Any:
