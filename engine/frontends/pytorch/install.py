@@ -1,10 +1,7 @@
 """Putting kprof between a script and PyTorch, and taking it away again."""
 
 import concurrent.futures.thread
-import contextlib
-import importlib
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -16,7 +13,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from kprof.engine.core.site import user_line
 from kprof.engine.frontends.imports import when_imported
 from kprof.engine.frontends.patches import Patches
-from kprof.engine.frontends.pytorch import cuda, phases, placement, reads, torchscript
+from kprof.engine.frontends.pytorch import beside_triton, cuda, phases, placement, reads, torchscript
 from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.dispatch import Catcher
 from kprof.engine.frontends.pytorch.functions import Functions
@@ -33,6 +30,7 @@ def install(patches: Patches, hand_back: bool) -> None:
     catcher, _catcher.active = _catcher, True
     patches.callback(_uninstall, hand_back)
     patches.enter_context(context.flushing(_flush))
+    beside_triton.install(patches)
     reads.install(patches)
     placement.install(patches)
     cuda.install(patches)
@@ -45,9 +43,6 @@ def install(patches: Patches, hand_back: bool) -> None:
     torch._C._set_mkldnn_enabled(False)
     # kprof fuses for itself, and compiled code would run beside the device.
     patches.enter_context(when_imported("torch._dynamo", lambda: patches.enter_context(_eager())))
-
-    patches.enter_context(when_imported("torch.utils._triton", lambda: _hide_triton(patches)))
-    patches.enter_context(when_imported("torch._inductor.runtime", _hide_triton_from_inductor))
 
     def in_thread(run: Callable[..., Any], *args: Any) -> Any:
         if catcher in _get_current_dispatch_mode_stack():
@@ -71,22 +66,6 @@ def _warn(show: Callable[..., None], warning: warnings.WarningMessage) -> None:
 
 def is_installed() -> bool:
     return _catcher.active
-
-
-def _hide_triton(patches: Patches) -> None:
-    """PyTorch would import the compiler's internals, which kprof's Triton does not have."""
-    patches.set(sys.modules["torch.utils._triton"], "has_triton_package", lambda: False)
-
-
-def _hide_triton_from_inductor() -> None:
-    """This module does not ask, and `torch.compile` and `torch.export` both import it."""
-    with contextlib.ExitStack() as hidden:
-        if "triton" in sys.modules:
-            hidden.callback(sys.modules.update, triton=sys.modules["triton"])
-        else:
-            hidden.callback(sys.modules.pop, "triton")
-        sys.modules["triton"] = None  # type: ignore[assignment]
-        importlib.import_module("torch._inductor.runtime.triton_compat")
 
 
 def _eager() -> Any:

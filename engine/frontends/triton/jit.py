@@ -7,6 +7,7 @@ import inspect
 import math
 import operator
 import os
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -18,10 +19,13 @@ from kprof.engine.frontends.triton import rewriting, types
 from kprof.engine.frontends.triton.arguments import Arguments, is_tensor
 from kprof.engine.frontends.triton.constant import constexpr, plain
 from kprof.engine.frontends.triton.errors import CompilationError
+from kprof.engine.frontends.triton.host.adoption import adopted
+from kprof.engine.frontends.triton.host.compiled import CompiledKernel
 from kprof.engine.frontends.triton.language import control
 from kprof.engine.frontends.triton.launch import GivenTensor, Launch, Variant
 from kprof.engine.frontends.triton.running import refusal, running
 from kprof.engine.frontends.triton.values import filled, tensor
+from kprof.engine.hcq.buffers import Operand
 from kprof.engine.runtime import context
 from kprof.engine.tensor.batch import Batch, Use
 from kprof.engine.tensor.kernel import MAX_PROGRAMS
@@ -41,6 +45,16 @@ class KernelInterface:
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         raise NotImplementedError
+
+    def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
+        """Measure it, and do not launch it. A type of PyTorch's may stand for a tensor; nothing is measured then."""
+        kinds = [_torch_type(arg) for arg in args]
+        if any(kinds):
+            args, grid = (
+                tuple(np.empty(0, kind.numpy) if kind else arg for arg, kind in zip(args, kinds, strict=True)),
+                (0,),
+            )
+        return self.run(*args, grid=grid, warmup=True, **kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return functools.partial(self.run, grid=grid, warmup=False)
@@ -80,11 +94,12 @@ class JITFunction(KernelInterface):
             with contextlib.suppress(ValueError):  # it is not assigned yet
                 outer[name] = cell.cell_contents
         used = {name: fn.__globals__[name] for name in _names(self._code) if name in fn.__globals__} | outer
+        used = {name: adopted(value) for name, value in used.items()}
         if self._function is None or any(self._used.get(name) is not value for name, value in used.items()):
             scope = {name: plain(value) for name, value in used.items() if name in outer or self._may_use(name, value)}
             own = {**vars(builtins), **control.BUILTINS}
             scope |= {**rewriting.GLOBALS, "__name__": fn.__module__, "__builtins__": _Builtins(own, used)}
-            self._function = FunctionType(self._code, scope, fn.__name__, tuple(map(plain, fn.__defaults__ or ())))
+            self._function = FunctionType(self._code, scope, fn.__name__, tuple(map(_static, fn.__defaults__ or ())))
             self._function.__kwdefaults__, self._used = fn.__kwdefaults__, used
         return self._function
 
@@ -110,8 +125,14 @@ class JITFunction(KernelInterface):
         runtime = context.current()
         with runtime.alone():
             launch, arguments = self._launch(grid, args, kwargs)
-            if warmup or not math.prod(launch.grid):
-                return launch.variant
+            constants = {self.arg_names[at]: launch.values[self.arg_names[at]] for at in self.constexprs}
+            compiled = CompiledKernel(self, launch.variant, constants)
+            if not math.prod(launch.grid):
+                return compiled
+            if warmup:
+                if launch.variant.scratchpad_bytes is None:
+                    launch.measure(_operands(launch, arguments), runtime.values)
+                return compiled
             batch = Batch()
             batch.launch(lambda _: launch, _uses(arguments))
             batch.submit(None)
@@ -123,22 +144,14 @@ class JITFunction(KernelInterface):
             elif not launch.variant.has_run:  # as for a compiler, so that a mistake in the kernel raises here
                 runtime.finish_compute(f"{launch.name} is new")
             launch.variant.has_run = True
-        return launch.variant
+        return compiled
 
     def time_ps(self, *args: Any, grid: Any, **kwargs: Any) -> int:
         """The simulated time of a launch that leaves no trace, in the data or in the recording."""
         runtime = context.current()
         with runtime.alone():
             launch, arguments = self._launch(grid, args, kwargs)
-            runtime.realize([span._storage.node for span in arguments.spans])
-            runtime.wait(None, f"try {launch.name}")
-            operands = tuple(
-                span._storage.node.resident.buffer.operand(
-                    symbolic.value(span._view.offset) * span.dtype.itemsize * bool(span.size), span.nbytes, True, True
-                )
-                for span in arguments.spans
-            )
-            return launch.time_ps(operands, runtime.values, runtime.driver.machine.memory)
+            return launch.time_ps(_operands(launch, arguments), runtime.values, runtime.driver.machine.memory)
 
     def _launch(self, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Launch, Arguments]:
         name, parameters = self.fn.__name__, self.signature.parameters
@@ -198,6 +211,24 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(inner)
 
 
+def _operands(launch: Launch, arguments: Arguments) -> tuple[Operand, ...]:
+    """The arguments' memory, once all that writes it has run."""
+    runtime = context.current()
+    runtime.realize([span._storage.node for span in arguments.spans])
+    runtime.wait(None, f"try {launch.name}")
+    return tuple(
+        span._storage.node.resident.buffer.operand(
+            symbolic.value(span._view.offset) * span.dtype.itemsize * bool(span.size), span.nbytes, True, True
+        )
+        for span in arguments.spans
+    )
+
+
+def _torch_type(value: Any) -> types.dtype | None:
+    is_type = isinstance(value, getattr(sys.modules.get("torch"), "dtype", ()))
+    return types.BY_NUMPY_NAME.get(str(value).removeprefix("torch.")) if is_type else None
+
+
 def _uses(arguments: Arguments) -> list[Use]:
     pairs = zip(arguments.spans, arguments.layouts, strict=True)
     return [Use(span, layout.name, reads=True, writes=True) for span, layout in pairs]
@@ -215,7 +246,7 @@ def _grid(name: str, grid: Any) -> tuple[int, int, int]:
 
 
 def _static(value: Any) -> Any:
-    value = plain(value)
+    value = plain(adopted(value))
     if isinstance(value, tuple | list):
         return getattr(value, "_make", tuple)(map(_static, value))
     return value.item() if isinstance(value, np.generic) else value

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kprof.engine.core.errors import NoValuesError
+from kprof.engine.core.errors import NoValuesError, OutOfMemory
 from kprof.engine.core.symbolic import Evaluate
 from kprof.engine.frontends.triton import types
 from kprof.engine.frontends.triton.arguments import Layout
+from kprof.engine.frontends.triton.errors import OutOfResources
 from kprof.engine.frontends.triton.running import Launched, Running, current
 from kprof.engine.frontends.triton.types import pointer_type
 from kprof.engine.frontends.triton.values import Affine, Argument, Pointer
@@ -125,6 +126,10 @@ class Launch:
             arguments.append(argument)
         return arguments
 
+    def measure(self, operands: tuple[Operand, ...], values: ValueMode) -> None:
+        """Learn the scratchpad that its variant takes."""
+        self._job(self._arguments(operands, values), quiet=False)
+
     def _job(self, arguments: list[Argument], quiet: bool) -> tuple[Job, Launched]:
         variant = self.variant
         if variant.scratchpad_bytes is None:
@@ -151,6 +156,8 @@ class Launch:
             token = current.set(Running(port, launched))
             try:
                 self.function(**values)
+            except OutOfMemory as full:
+                raise OutOfResources(str(full), *full.sources).with_traceback(full.__traceback__) from None
             finally:
                 current.reset(token)
 

@@ -9,6 +9,7 @@ from kprof.engine.core.errors import Fault
 from kprof.engine.core.site import describe
 from kprof.engine.frontends.triton import types
 from kprof.engine.frontends.triton.commands import common_shape, exported
+from kprof.engine.frontends.triton.errors import CompileTimeAssertionFailure
 from kprof.engine.frontends.triton.language.arithmetic import cast
 from kprof.engine.frontends.triton.language.control import BUILTINS
 from kprof.engine.frontends.triton.running import line, refusal, running
@@ -87,7 +88,7 @@ def static_assert(cond: Any, msg: str = "") -> None:
     if isinstance(cond, tensor):
         raise refusal("static_assert: its condition is only known at run time; use tl.device_assert")
     if not cond:
-        raise refusal(f"a static assertion failed{f': {msg}' if msg else ''}")
+        raise refusal(f"a static assertion failed{f': {msg}' if msg else ''}", CompileTimeAssertionFailure)
 
 
 @exported
