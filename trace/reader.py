@@ -17,6 +17,8 @@ from kprof.trace.migration import present_as_current
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
+_MOST_RESIDENTS = 1024  # as on any device; a damaged count must not make tracks without bound
+
 
 class Location(NamedTuple):
     """A line of the user's source."""
@@ -126,6 +128,12 @@ class Trace:
         """Chips, cubes in a chip, and PEs in a cube. PEs are numbered through the whole machine."""
         chips, cubes, pes = self._meta.get("topology", (1, 1, 1))
         return chips, cubes, pes
+
+    @property
+    def residents(self) -> int:
+        """The most programs that a PE has held at once."""
+        count = self._meta.get("residents")
+        return min(max(1, count), _MOST_RESIDENTS) if isinstance(count, int) else 1
 
     @property
     def clock(self) -> str:

@@ -46,7 +46,9 @@ def pe_programs(trace: Trace, launch: schema.Launch, pe: int, time_ps: int) -> S
     rows = rows[rows["pe"] == pe]
     rows = rows[np.argsort(rows["start_ps"], kind="stable")]
     at = int(np.searchsorted(rows["start_ps"], time_ps, "right"))
-    return np.asarray(rows[max(0, at - NEAREST) : at + NEAREST])
+    listed = (rows["start_ps"] <= time_ps) & (rows["end_ps"] > time_ps)  # one may have outlasted many beside it
+    listed[max(0, at - NEAREST) : at + NEAREST] = True
+    return np.asarray(rows[listed])
 
 
 def launch_of(trace: Trace, command: schema.Command) -> schema.Launch | None:

@@ -109,3 +109,17 @@ def decode(data: bytes, count: int) -> Spans:
 def joined(parts: Iterable[Spans]) -> Spans:
     """A new array of all their rows. NumPy would copy structured arrays field by field, which is slower."""
     return np.concatenate([np.empty(0, "<i8"), *(part.view("<i8") for part in parts)]).view(DTYPE)
+
+
+def fronts(groups: NDArray[np.int64], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For intervals in order of group and start: where each begins to cover time that no earlier one of its group does.
+
+    A PE's transfers overlap by their latency, which must count once.
+    """
+    by_end = np.lexsort((ends, groups))
+    ranks = np.empty_like(by_end)
+    ranks[by_end] = np.arange(len(ends))
+    reached = ends[by_end[np.maximum.accumulate(ranks)]]
+    found, later = starts.copy(), np.flatnonzero(groups[1:] == groups[:-1]) + 1
+    found[later] = np.minimum(np.maximum(reached[later - 1], starts[later]), ends[later])
+    return found

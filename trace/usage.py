@@ -6,15 +6,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from kprof.trace import profile, schema
+from kprof.trace import profile, schema, seats
 from kprof.trace.reader import Trace
-from kprof.trace.spans import WAITS, Kind
+from kprof.trace.spans import WAITS, Kind, joined
 
 Item = TypeVar("Item")
 
 #: With more chunks of PE commands than this, a sample of them stands for all.
 MOST_CHUNKS = 96
 
+_OWN = [Kind.CPU, *WAITS]  # between them, the whole of a program's life
 _SUMS = "detail_id, id, count(*), sum(end_ps - start_ps), sum(gemm_ps), sum(vector_ps), sum(dma_ps)"
 
 
@@ -23,14 +24,11 @@ class Usage:
     """Times are summed over the PEs."""
 
     available_ps: int  # the kernels' time, on every PE of the machine
-    engines: dict[str, float]  # the busy time of gemm, vector, dma and cpu
+    engines: dict[str, float]  # the busy time of gemm, vector, dma and cpu; of cpu, the mean over a PE's seats
     stalls: dict[str, float]  # by the names of `spans.WAITS`, longest first
-    sampled: bool  # the CPUs' time and the stalls are estimates
-
-    @property
-    def resident_ps(self) -> float:
-        """The time for which programs were on PEs: each is always on its CPU or in a wait."""
-        return self.engines["cpu"] + sum(self.stalls.values())
+    resident_ps: float  # the programs' time on PEs: each is always on its CPU or in a wait
+    occupied_ps: float  # the time in which a PE held any program
+    sampled: bool  # the CPUs' time, the stalls and the last two are estimates
 
 
 def of_launch(trace: Trace, number: int) -> Usage:
@@ -54,22 +52,48 @@ def _usage(trace: Trace, sums: list[tuple[int, ...]]) -> Usage:
         repeats[detail] += count
         times[detail] += time_ps
     by_kind = np.zeros(max(WAITS) + 1)
-    chunks, sampled = _chosen_chunks(trace, times)
-    launches = {detail: id for detail, id, *_ in sums}
+    details = _sample(dict(times))
+    chunks, sampled = _chosen_chunks(trace, times, details)
+    launches = {detail: trace.row(schema.Launch, id) for detail, id, *_ in sums if detail in details}
+    shared = {detail: found for detail, launch in launches.items() if (found := _sharing(trace, launch))}
+    cpu_ps, occupied_ps = 0.0, sum(held_ps * details[each] * repeats[each] for each, (_, held_ps) in shared.items())
     for (detail, chunk_id), weight in chunks.items():
-        rows = trace.chunk(trace.row(schema.Launch, launches[detail]), chunk_id)
+        rows = trace.chunk(launches[detail], chunk_id)
         spent = np.bincount(rows["kind"].clip(0, len(by_kind)), rows["end_ps"] - rows["start_ps"], len(by_kind))
-        by_kind += spent[: len(by_kind)] * weight * repeats[detail]
+        spent = spent[: len(by_kind)] * weight * repeats[detail]
+        by_kind += spent
+        cpu_ps += spent[Kind.CPU] / (shared[detail][0] if detail in shared else 1)
+        occupied_ps += 0 if detail in shared else spent[_OWN].sum()
     engines = {name: float(sum(row[at] for row in sums)) for at, name in enumerate(("gemm", "vector", "dma"), 4)}
     stalls = {WAITS[kind]: float(by_kind[kind]) for kind in sorted(WAITS, key=lambda k: -by_kind[k]) if by_kind[kind]}
     chips, cubes, pes = trace.topology
-    return Usage(times.total() * chips * cubes * pes, engines | {"cpu": float(by_kind[Kind.CPU])}, stalls, sampled)
+    available_ps = times.total() * chips * cubes * pes
+    cpu_ps, occupied_ps = (float(min(each, available_ps)) for each in (cpu_ps, occupied_ps))  # a sample can overshoot
+    return Usage(available_ps, engines | {"cpu": cpu_ps}, stalls, float(by_kind[_OWN].sum()), occupied_ps, sampled)
 
 
-def _chosen_chunks(trace: Trace, times: Counter[int]) -> tuple[dict[tuple[int, int], float], bool]:
+def _sharing(trace: Trace, launch: schema.Launch) -> tuple[int, int] | None:
+    """If a launch's programs shared PEs: the most on one, and the time for which it held its PEs, summed.
+
+    A launch keeps a PE from its first program there to its last, so the chunks at both ends tell.
+    """
+    if trace.residents == 1:
+        return None
+    ids = [id for id, *_ in trace.chunk_index(launch, "programs")]
+    lives = joined(trace.chunk(launch, id) for id in dict.fromkeys(ids[:1] + ids[-2:]))
+    if (most := seats.most_at_once(lives)) == 1:
+        return None
+    lives = lives[np.argsort(lives["pe"], kind="stable")]
+    firsts = np.unique(lives["pe"], return_index=True)[1]
+    held_ps = np.maximum.reduceat(lives["end_ps"], firsts) - np.minimum.reduceat(lives["start_ps"], firsts)
+    return most, int(held_ps.sum())
+
+
+def _chosen_chunks(
+    trace: Trace, times: Counter[int], details: dict[int, float]
+) -> tuple[dict[tuple[int, int], float], bool]:
     """The detail and id of each chunk to read, with how many it stands for; and whether that is a sample."""
     sql = "SELECT id, `rows` FROM chunks WHERE detail_id = ? AND stream = 'spans' ORDER BY id"
-    details = _sample(dict(times))
     sizes = {detail: trace.select(sql, detail) for detail in details}
     shares: dict[tuple[int, int], float] = {}
     for detail, chunks in sizes.items():

@@ -17,10 +17,11 @@ def rows_at(machine: Machine, time_ps: int, paths: Iterable[str]) -> list[tuple[
     """What running launches have yet to write, and the source files among `paths` that are not embedded."""
     missing = [path for path in dict.fromkeys(paths) if not machine.recorder.embeds(path)]
     files = [schema.File(next(_ids), path, "".join(linecache.getlines(path))) for path in missing]
-    return [*files, *(chunk for execution in machine.executions for chunk in _chunks(execution, time_ps))]
+    dispatch_ps = machine.costs.dispatch_ps
+    return [*files, *(chunk for execution in machine.executions for chunk in _chunks(execution, time_ps, dispatch_ps))]
 
 
-def _chunks(execution: Execution, time_ps: int) -> Iterator[schema.Chunk]:
+def _chunks(execution: Execution, time_ps: int, dispatch_ps: int) -> Iterator[schema.Chunk]:
     detail = execution.detail
     streams = {name: bytearray(packed) for name, packed in detail.streams.items()}
     occupied = detail.occupied_at(time_ps)
@@ -33,7 +34,8 @@ def _chunks(execution: Execution, time_ps: int) -> Iterator[schema.Chunk]:
         streams["programs"] += row(Kind.RESIDENT, program.start_ps, program.now_ps)
         if program.blocked:
             streams["spans"] += row(program.blocked[0], program.now_ps, 0, program.blocked[1])
-        elif program.program not in occupied:  # it is dispatching a command, whose row comes once that is issued
+        elif program.program not in occupied and program.now_ps <= time_ps + dispatch_ps:
+            # It is dispatching a command, whose row comes once that is issued.
             streams["spans"] += row(Kind.CPU, time_ps, program.now_ps)
         streams["tiles"] += program.pad.rows_so_far(time_ps + 1)
     for name, packed in streams.items():

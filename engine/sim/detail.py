@@ -34,8 +34,7 @@ class Totals:
 class Detail:
     """Greenlets append rows packed with `RAW_ROW` to its streams, and flush them when full."""
 
-    def __init__(self, recorder: Recorder, start_ps: int, dispatch_ps: int, seats: int = 1) -> None:
-        self._seats = seats
+    def __init__(self, recorder: Recorder, start_ps: int, dispatch_ps: int) -> None:
         self._recorder, self._start_ps, self._dispatch_ps = recorder, start_ps, dispatch_ps
         self.id = recorder.next_id(Detail)
         self.spans = bytearray()
@@ -44,6 +43,8 @@ class Detail:
         self.streams = {"spans": self.spans, "programs": self.programs, "tiles": self.tiles}
         self._lines: dict[int, schema.DetailLine] = {}
         self.link_bytes = 0
+        self.residents = 1  # the most programs that one PE has held
+        self._dma_ends = np.zeros(0, np.int64)  # for each PE, the latest among the rows so far
         self._accesses: set[tuple[int, bool]] = set()
         self._sums: Counter[str] = Counter()
         self._busy: dict[str, Counter[int]] = {engine: Counter() for engine in ("cpu", "gemm", "vector", "dma")}
@@ -82,7 +83,7 @@ class Detail:
     def totals(self) -> Totals:
         self.flush(everything=True)
         busiest = {engine: max(times.values(), default=0) for engine, times in self._busy.items()}
-        busiest["cpu"] //= self._seats  # the programs on a PE dispatch side by side
+        busiest["cpu"] //= self.residents  # the programs on a PE dispatch side by side
         moving = "link" if 2 * self.link_bytes > self._sums["dma"] else "memory"
         return Totals(
             flops=self._sums["gemm"] or self._sums["vector"],
@@ -115,11 +116,12 @@ class Detail:
         self._sums["dma"] += int(rows["bytes"][dma].sum())
         uses = set((2 * rows["arg"][dma] + (kind[dma] == Kind.WRITE)).tolist())
         self._accesses.update((use >> 1, bool(use & 1)) for use in uses)
-        # A PE's transfers overlap by their latency, which must count once.
-        dma = dma[np.argsort(pe[dma], kind="stable")]
-        follows = pe[dma[1:]] == pe[dma[:-1]]
-        later, earlier = dma[1:][follows], dma[:-1][follows]
-        start[later] = np.clip(end[earlier], start[later], end[later])
+        dma = dma[np.argsort(pe[dma], kind="stable")]  # a PE's transfers are recorded in order of start
+        pes, ends = pe[dma], end[dma]
+        if len(pes) and pes[-1] >= len(self._dma_ends):
+            self._dma_ends = np.append(self._dma_ends, np.zeros(pes[-1] + 1 - len(self._dma_ends), np.int64))
+        start[dma] = spans.fronts(pes, np.minimum(np.maximum(start[dma], self._dma_ends[pes]), ends), ends)
+        np.maximum.at(self._dma_ends, pes, ends)
         for engine, chosen in (("cpu", kind == Kind.CPU), ("gemm", gemm), ("vector", vector), ("dma", dma)):
             times = np.bincount(pe[chosen], (end - start)[chosen])
             self._busy[engine].update(dict(enumerate(times.astype(np.int64).tolist())))

@@ -56,7 +56,7 @@ class Execution:
     def __init__(self, machine: "Machine", job: Job, start_ps: int, seats: int) -> None:
         self.job, self.name, self.seats = job, job.name, seats
         self.vacant: list[tuple[int, int]] = []  # a heap of the free seats on its PEs, each with its PE
-        self.detail = Detail(machine.recorder, start_ps, machine.costs.dispatch_ps, seats)
+        self.detail = Detail(machine.recorder, start_ps, machine.costs.dispatch_ps)
         self.error: BaseException | None = None
         self.failed: Program | None = None  # the one that raised it
         self.locks: dict[Hashable, Lock] = {}
@@ -109,6 +109,7 @@ class Machine(Hardware):
         self._arrivals = 0  # launches and copies that began or ended: anything that disturbs a launch
         self._seen: dict[Hashable, Outcome] = {}
         self._replayed_ps = 0
+        self._most_residents = 1
 
     @property
     def is_replaying(self) -> bool:
@@ -211,6 +212,11 @@ class Machine(Hardware):
         program = execution.resident[number] = Program(self, execution, pe, seat, number, time_ps)
         execution.started += 1
         pe.residents += 1
+        if pe.residents > execution.detail.residents:
+            execution.detail.residents = pe.residents
+            if pe.residents > self._most_residents:
+                self._most_residents = pe.residents
+                self.recorder.describe(residents=pe.residents)
 
         def main() -> None:
             ending = Kind.DONE

@@ -9,14 +9,29 @@ import numpy as np
 
 from kprof.trace import schema
 from kprof.trace.errors import TraceError
-from kprof.trace.export.model import Label, Lanes, Slice, Track, label
+from kprof.trace.export.model import Label, Lanes, Slice, Track, label, span, to_ns
 from kprof.trace.greenlets import argument_names
 from kprof.trace.reader import Trace
+from kprof.trace.seats import Seats
 from kprof.trace.spans import COLUMNS, ENGINES, WAITS, Kind
 
 _ROWS = ("greenlets", "cpu", "dma", "gemm", "vector", "scheduler")  # of a PE, from the top
 _ENDINGS = {Kind.DONE: "done", Kind.FAILED: "failed", Kind.CANCELLED: "cancelled", Kind.RESIDENT: "paused"}
 _STREAM_KINDS = {"spans": [*ENGINES, *WAITS], "programs": [*_ENDINGS]}
+
+
+class _Greenlets:
+    """A PE's tracks of programs: one for each seat that is used."""
+
+    def __init__(self, pe: Track) -> None:
+        self._pe, self._seats = pe, Seats()
+        self._tracks = [pe.child(_ROWS[0], rank=0)]
+
+    def take(self, start_ps: int, end_ps: int) -> Track:
+        seat = self._seats.take(start_ps, end_ps)
+        if seat == len(self._tracks):
+            self._tracks.append(self._pe.child(_ROWS[0], rank=0))
+        return self._tracks[seat]
 
 
 class Pes:
@@ -26,7 +41,7 @@ class Pes:
         self._trace = trace
         self._names = {row.id: row.text for row in trace.rows(schema.Name)}
         self._label = lru_cache(maxsize=1 << 14)(self._describe)
-        self._greenlets: list[Track] = []
+        self._greenlets: list[_Greenlets] = []
         self._engines: list[dict[int, Lanes]] = []
         chips, cubes, pes = trace.topology
         for chip_number in range(chips):
@@ -36,7 +51,7 @@ class Pes:
                 for number in range(cube_number * pes, (cube_number + 1) * pes):
                     pe = cube.child(f"PE {number}")
                     engines = {name: Lanes(pe, name, _ROWS.index(name)) for name in _ROWS[1:]}
-                    self._greenlets.append(pe.child(_ROWS[0], rank=0))
+                    self._greenlets.append(_Greenlets(pe))
                     self._engines.append({kind: engines[name] for kind, name in ENGINES.items()})
 
     def slices(self, launch: schema.Launch) -> Iterator[Slice]:
@@ -44,34 +59,36 @@ class Pes:
         programs = self._programs(launch)
         # A program is recorded as it ends, but has to be written before its waits. So programs are read
         # ahead, only as far as the wait in hand needs.
-        ahead: dict[int, deque[tuple[int, Slice]]] = defaultdict(deque)
-        resident: dict[int, int] = {}
-        for kind, pe, program, start_ns, end_ns, source_id, op, arg, offset, size, m, k, n in self._rows(launch):
+        ahead: dict[Track, deque[tuple[int, Slice]]] = defaultdict(deque)
+        tracks: dict[int, Track] = {}  # of the programs that may have more waits
+        resident: dict[Track, int] = {}
+        for kind, pe, program, start_ps, end_ps, source_id, op, arg, offset, size, m, k, n in self._rows(launch):
             what = self._label(kind, source_id, op, buffers.get(arg), offset, size, m, k, n)
+            start_ns, end_ns = to_ns(start_ps), to_ns(end_ps)
             engine = self._engines[pe].get(kind)
             if engine is not None:
                 yield Slice(engine.take(start_ns, end_ns), what, start_ns, end_ns)
                 continue
-            while resident.get(pe) != program:
-                if ahead[pe]:
-                    resident[pe], life = ahead[pe].popleft()
-                    yield life
-                elif found := next(programs, None):
-                    ahead[found[0]].append(found[1:])
-                else:
-                    break  # the run was killed before the program ended
-            yield Slice(self._greenlets[pe], what, start_ns, end_ns)
+            while program not in tracks and (found := next(programs, None)):
+                tracks[found[0]] = found[1].track
+                ahead[found[1].track].append(found)
+            # It has no track if the run was killed before it ended.
+            track = tracks.get(program) or self._greenlets[pe].take(start_ps, end_ps)
+            while resident.get(track) != program and ahead[track]:
+                tracks.pop(resident.get(track, -1), None)
+                resident[track], life = ahead[track].popleft()
+                yield life
+            yield Slice(track, what, start_ns, end_ns)
         for rest in ahead.values():
             yield from (life for _, life in rest)
-        yield from (life for _, _, life in programs)
+        yield from (life for _, life in programs)
 
-    def _programs(self, launch: schema.Launch) -> Iterator[tuple[int, int, Slice]]:
-        for kind, pe, program, start_ns, end_ns, *_ in self._rows(launch, "programs"):
+    def _programs(self, launch: schema.Launch) -> Iterator[tuple[int, Slice]]:
+        for kind, pe, program, start_ps, end_ps, *_ in self._rows(launch, "programs"):
             what = label("program", f"program {program}", kernel=launch.id, of=launch.name, ending=_ENDINGS[kind])
-            yield pe, program, Slice(self._greenlets[pe], what, start_ns, end_ns)
+            yield program, span(self._greenlets[pe].take(start_ps, end_ps), what, start_ps, end_ps)
 
     def _rows(self, launch: schema.Launch, stream: str = "spans") -> Iterator[tuple[Any, ...]]:
-        """A stream's rows, with their times in nanoseconds."""
         for chunk_id, *_ in self._trace.chunk_index(launch, stream):
             rows = self._trace.chunk(launch, chunk_id)
             known = np.isin(rows["kind"], _STREAM_KINDS[stream]) & (rows["pe"] >= 0) & (rows["pe"] < len(self._engines))
@@ -79,8 +96,6 @@ class Pes:
                 raise TraceError(f"{self._trace.path} is damaged: kernel {launch.id} has impossible PE commands")
             # In order of time, so that a command gets a sibling track only if it really overlaps another.
             rows = rows[np.argsort(rows["start_ps"], kind="stable")]
-            for column in ("start_ps", "end_ps"):
-                rows[column] = (rows[column] + 500) // 1000
             yield from zip(*(rows[column].tolist() for column in COLUMNS), strict=True)
 
     def _describe(

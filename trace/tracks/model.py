@@ -15,6 +15,7 @@ class Track(NamedTuple):
     part: str = ""  # of `links`, a kind of link; of `pes`, one of `pes.PARTS`; empty for all of them together
     numbers: range = range(0)  # a queue's id, a depth of regions, the PEs, or the sources of links
     target: int | None = None  # of one link
+    seat: int | None = None  # of programs and waits, in a run in which they share PEs
 
     @property
     def has_items(self) -> bool:

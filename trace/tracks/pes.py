@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from kprof.trace import links, schema, text
+from kprof.trace import links, schema, seats, text
 from kprof.trace.errors import TraceError
 from kprof.trace.greenlets import argument_names
 from kprof.trace.reader import Trace
-from kprof.trace.spans import ENGINES, WAITS, Kind, Spans, joined
+from kprof.trace.spans import ENGINES, WAITS, Kind, Spans, fronts, joined
 from kprof.trace.tracks.model import Item, Lane
 from kprof.trace.tracks.window import Shares, Times, Window
 
@@ -39,6 +39,7 @@ class Activity:
         self._launches = [launch for launch, _ in found]
         self._firsts = np.cumsum([0, *(len(rows) for _, rows in found)])
         self._rows = joined(rows for _, rows in found)
+        self._seats: dict[tuple[str, int], Times] = {}  # of the rows of a part and a PE
         self._arguments = lru_cache(maxsize=None)(lambda launch: argument_names(trace, launch))
         self._name = lru_cache(maxsize=None)(lambda id: trace.row(schema.Name, id).text if id else "")
 
@@ -69,7 +70,33 @@ class Activity:
         return cls(trace, window, [(launch, trace.chunk(launch, id)) for launch, id in wanted], whole)
 
     def lane(self, part: str, pe: int) -> Lane:
+        return self._lane(self._slice(part, range(pe, pe + 1)))
+
+    def seat_lane(self, part: str, pe: int, seat: int, lives: "Activity") -> Lane:
+        """The same for the programs in one seat. One whose life is not recorded yet is in the first."""
         at = self._slice(part, range(pe, pe + 1))
+        if (part, pe) not in self._seats:
+            order, found = self._order[at], lives._seated(pe)
+            launches = self._launch_ids(order)
+            owners = zip(launches.tolist(), self._rows["program"][order].tolist(), strict=True)
+            self._seats[part, pe] = np.array([found.get(owner, 0) for owner in owners], np.int64)
+        return self._lane(at.start + np.flatnonzero(self._seats[part, pe] == seat))
+
+    def _seated(self, pe: int) -> dict[tuple[int, int], int]:
+        """By launch and program. Whole chunks are seated, so that programs stay where they are as the window moves."""
+        own = np.flatnonzero(self._rows["pe"] == pe)
+        launches = self._launch_ids(own)
+        return {
+            (id, program): seat
+            for id in np.unique(launches).tolist()
+            for program, seat in seats.seated(self._rows[own[launches == id]]).items()
+        }
+
+    def _launch_ids(self, rows: Times) -> Times:
+        ids = np.array([launch.id for launch in self._launches], np.int64)
+        return ids[self._firsts.searchsorted(rows, "right") - 1]
+
+    def _lane(self, at: slice | Times) -> Lane:
         order = self._order[at]
         roles = _ROLES[self._rows["kind"][order]]
         return Lane.of(self._window, self._starts[at], self._ends[at], roles, lambda n: self._item(int(order[n])))
@@ -85,11 +112,7 @@ class Activity:
 
     @cached_property
     def _fronts(self) -> Times:
-        """A PE's transfers overlap by their latency, which must count once."""
-        fronts = self._starts.copy()
-        follows = np.flatnonzero(self._keys[1:] == self._keys[:-1]) + 1
-        fronts[follows] = np.clip(self._ends[follows - 1], fronts[follows], self._ends[follows])
-        return fronts
+        return fronts(self._keys, self._starts, self._ends)
 
     def _slice(self, part: str, pes: range) -> slice:
         base = PARTS.index(part) * self._pes

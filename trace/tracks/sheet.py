@@ -69,6 +69,10 @@ class Sheet:
         if activity is None:
             means = {role: shares for role, shares in self._means.items() if role in (*engines, "unknown")}
             return Lane(means if engines else {"unknown": self.kernels}, rough=True, parallel=True)
+        if track.seat is not None:
+            if (lives := self._activity("programs")) is None:
+                return Lane({"unknown": self.kernels}, rough=True, parallel=True)
+            return activity.seat_lane(track.part, track.numbers.start, track.seat, lives)
         if track.has_items:
             return activity.lane(track.part, track.numbers.start)
         return Lane({engine: activity.use(engine, track.numbers) for engine in engines}, parallel=True)

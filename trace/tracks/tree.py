@@ -89,7 +89,13 @@ def _under_pes(trace: Trace, track: Track) -> Iterator[Track]:
     if track.part:
         return
     if len(numbers) == 1:
-        yield from (Track("pes", part, part, numbers) for part in PARTS)
+        seated = trace.residents > 1
+        for seat in range(trace.residents) if seated else ():
+            yield Track("pes", f"seat{seat}", "programs", numbers, seat=seat)
+            yield Track("pes", "waits", "waits", numbers, seat=seat)
+        yield from (
+            Track("pes", part, part, numbers) for part in PARTS if not (seated and part in ("programs", "waits"))
+        )
         return
     if track.name == "PEs":
         yield from (Track("pes", f"all {part}", part, numbers) for part in SUMMED)

@@ -86,9 +86,10 @@ def why_no_release(track: Track, wait: Item) -> str:
 
 def _command_awaited(trace: Trace, track: Track, wait: Item) -> Release | None:
     if engine := _AWAITED.get(Kind(wait.order[3])):
-        track = track._replace(name=engine, part=engine)
+        track = track._replace(name=engine, part=engine, seat=None)
         lane = Sheet(trace, Window(wait.end_ps - 1, wait.end_ps)).lane(track)
         for at in (lane.ends == wait.end_ps).nonzero()[0]:
             item = lane.item(int(at))
-            return Release(track, item, item.end_ps, f"Released when {item.name} ended.")
+            if (item.kernel, item.program) == (wait.kernel, wait.program):
+                return Release(track, item, item.end_ps, f"Released when {item.name} ended.")
     return None

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from rich.text import Text
 
-from kprof.trace import programs, schema, text
+from kprof.trace import programs, schema, seats, text
 from kprof.trace.reader import Trace
 from kprof.tui.compile.syntax import IR, highlighted
 from kprof.tui.frame import Frame
@@ -120,6 +120,8 @@ class TilingPane(Stage):
     def _waves(self, launch: schema.Launch) -> str:
         count = text.counted(launch.programs, "program")
         for piece in programs.pieces(self.trace, launch, "programs")[:1] if launch.end_ps and not launch.failed else ():
-            pes = len(np.unique(self.trace.chunk(launch, piece.id)["pe"]))
-            return f"{count} on {text.counted(pes, 'PE')}, in {text.counted(-(-launch.programs // pes), 'wave')}"
+            lives = self.trace.chunk(launch, piece.id)
+            pes, each = len(np.unique(lives["pe"])), seats.most_at_once(lives)
+            waves = text.counted(-(-launch.programs // (pes * each)), "wave")
+            return f"{count} on {text.counted(pes, 'PE')}, " + f"up to {each} on each, " * (each > 1) + f"in {waves}"
         return count

@@ -52,9 +52,11 @@ class SourcePane(Pane):
             if g.launch_id in tiled and g.state in ("running", "waiting")
             if where and g.source and g.source.file == where.file
         )
-        # Wide enough for every PE, so that the code does not jump from step to step.
+        # Wide enough for every resident program, so that the code does not jump from step to step.
         chips, cubes, pes = self.trace.topology
-        self._gutter = len(f"{max(chips * cubes * pes, *self._greenlets.values(), 1)}× ") if tiled else 0
+        self._gutter = (
+            len(f"{max(chips * cubes * pes * self.trace.residents, *self._greenlets.values(), 1)}× ") if tiled else 0
+        )
         self.set_titles(str(where) if where else self.TITLE, region_path(frame.region))
         why = f"The trace holds no text for {where.file}." if where else "No line of the script is at work here."
         self.head = [] if self._lines else wrapped(why, self.room.width)

@@ -67,7 +67,7 @@ class EnginesPane(Pane):
             rows.append(self._row(name, ink, shares, from_chunks=engine == "cpu"))
         rows.append(
             self._row(
-                "occupied", "good", [(side.resident_ps, side.available_ps) if side else None for side in self._sides]
+                "occupied", "good", [(side.occupied_ps, side.available_ps) if side else None for side in self._sides]
             )
         )
         rows += [Text()] * roomy + [line(("Waiting", "strong"), (", of greenlets' time", "muted"))]
