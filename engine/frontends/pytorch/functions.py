@@ -90,12 +90,12 @@ def _attention(
     return flash(q, k, v, 0.0, is_causal, attn_mask=mask, scale=options.get("scale"))[0]
 
 
-def _in_python(function: Any, *args: Any) -> Any:
+def _in_python(function: Any, *args: Any, **kwargs: Any) -> Any:
     """As an op, control flow hides from autograd the tensors that its functions hold."""
     if is_tracing():
-        return function(*args)
+        return function(*args, **kwargs)
     with Functions():
-        return CONTROL[function.name()](*args)
+        return CONTROL[function.name()](*args, **kwargs)
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
