@@ -74,3 +74,16 @@ def test_an_export_runs_without_its_library_and_can_be_run_again(cli, gpt2, tmp_
         assert again.paused and not difference
     finally:
         rerun.stop()
+
+
+def test_a_script_may_be_the_first_to_import_pytorchs_compiler(cli, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import torch\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, x):\n"
+        "        return torch.cond(x.sum() > 0, lambda x: x + 5, lambda x: x * 2, (x,))\n"
+        "x = torch.ones(2)\n"
+        "print(torch.compile(Net())(x).tolist(), torch.export.export(Net(), (x,)).module()(-x).tolist())\n"
+    )
+    done = cli("run", "model.py")
+    assert done.returncode == 0 and "[6.0, 6.0] [-2.0, -2.0]" in done.stdout and "on the host" not in done.stdout
