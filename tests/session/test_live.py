@@ -109,6 +109,39 @@ def test_a_greenlet_shows_its_line_its_locals_and_its_tiles(start):
         run.stack((1, 5))
 
 
+SHARING = """
+import triton, triton.language as tl
+@triton.jit
+def scale(src, dst):
+    at = tl.program_id(0) * 4 + tl.arange(0, 4)
+    doubled = tl.load(src + at)
+    for _ in range(2):
+        doubled += tl.load(src + at)
+    tl.store(dst + at, doubled)
+
+x, out = Tensor(np.arange(40, dtype=np.float32)), Tensor.empty(40)
+scale[(10,)](x, out, num_warps=4, num_stages=2)
+kprof.synchronize()
+"""
+
+
+def test_programs_that_share_a_pe_are_paused_and_shown_one_by_one(start, events):
+    one_pe = {"cubes": "1", "pes": "1"}
+    run, plain = start(SHARING, overrides=one_pe)
+    finish(run, plain)
+    run, trace = start(SHARING, "model.py:8", "write:out", overrides=one_pe)
+    for reason, line in (("model.py:8", 8), ("write:out", 9)):
+        pause = run.next_pause()
+        assert (pause.reason, pause.program, pause.source.line) == (f"breakpoint {reason}", 0, line)
+        trace.refresh()
+        resident = [g for g in state_at(trace, pause.time_ps).greenlets if g.state in ("running", "waiting")]
+        assert [(g.pe, g.program) for g in resident] == [(0, program) for program in range(4)]
+        assert [g.source for g in resident] == [run.stack((1, g.program)).frames[0].source for g in resident]
+        run.resume()
+    finish(run, trace)
+    assert events(trace) == events(plain)
+
+
 def test_stepping_and_looking_change_neither_time_nor_results(start, events):
     run, plain = start(MODEL)
     finish(run, plain)

@@ -35,17 +35,32 @@ def spread(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def chopped(busy):
-    """The same run with three rows to a chunk, as a far larger grid would have many chunks."""
-    path = shutil.copy(busy.path, busy.path.with_name("chopped.kprof"))
-    with contextlib.closing(sqlite3.connect(path)) as db, db:
-        db.execute("DELETE FROM chunks")
-        for chunk in busy.rows(schema.Chunk):
-            rows = spans.decode(chunk.data, chunk.rows)
-            for at in range(0, len(rows), 3):
-                piece = (chunk.detail_id, chunk.stream, *spans.encode(rows[at : at + 3].tolist()))
-                db.execute("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?)", piece)
-    with kprof.open(path) as trace:
+def crowded(tmp_path_factory):
+    with traced("crowded", tmp_path_factory) as trace:
+        yield trace
+
+
+@pytest.fixture(scope="session")
+def chop():
+    """Opens the same run with three rows to a chunk, as a far larger grid would have many chunks."""
+
+    def chopped(trace):
+        path = shutil.copy(trace.path, trace.path.with_name("chopped.kprof"))
+        with contextlib.closing(sqlite3.connect(path)) as db, db:
+            db.execute("DELETE FROM chunks")
+            for chunk in trace.rows(schema.Chunk):
+                rows = spans.decode(chunk.data, chunk.rows)
+                for at in range(0, len(rows), 3):
+                    piece = (chunk.detail_id, chunk.stream, *spans.encode(rows[at : at + 3].tolist()))
+                    db.execute("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?)", piece)
+        return kprof.open(path)
+
+    return chopped
+
+
+@pytest.fixture(scope="session")
+def chopped(busy, chop):
+    with chop(busy) as trace:
         yield trace
 
 
