@@ -119,7 +119,8 @@ def scale(src, dst):
         doubled += tl.load(src + at)
     tl.store(dst + at, doubled)
 
-x, out = Tensor(np.arange(40, dtype=np.float32)), Tensor.empty(40)
+x = Tensor(np.arange(40, dtype=np.float32))
+out = Tensor.empty(40)
 scale[(10,)](x, out, num_warps=4, num_stages=2)
 kprof.synchronize()
 """

@@ -1,5 +1,7 @@
 """A program that spins, and the other queues that can end its spin."""
 
+import linecache
+
 import numpy as np
 import pytest
 
@@ -8,16 +10,15 @@ from kprof import Queue, Tensor
 from kprof.trace.spans import Kind
 
 
-def waiter():
-    import triton
-    import triton.language as tl
-
-    @triton.jit
-    def wait_for(address):
-        while tl.atomic_add(address, 0) == 0:
-            pass
-
-    return wait_for
+@kprof.kernel
+def wait_for(flag, tl):
+    """The tile language has no word for a spin, and a Triton kernel cannot be put on an explicit queue."""
+    mapping = tl.ref(flag, (1,)).mapping
+    while True:
+        tile, seen = tl.load(flag, (1,)), {mapping: mapping.changes}
+        if int(tile):
+            return
+        tl._port.watch(seen, "flag")
 
 
 @kprof.kernel
@@ -42,7 +43,7 @@ def test_a_write_from_another_queue_ends_a_spin(capture, how):
     with capture() as run:
         flag = Tensor(np.zeros(1, np.int32)).realize()
         kprof.synchronize()
-        Queue("compute", "first").launch(waiter(), (1,), flag).submit()
+        Queue("compute", "first").launch(wait_for, 1, flag).submit()
         RELEASES[how](Queue("compute", "second"), flag).submit()
         kprof.synchronize()
     (launch,) = (each for each in run.trace.kernels if each.name == "wait_for")
@@ -53,7 +54,17 @@ def test_a_write_from_another_queue_ends_a_spin(capture, how):
 
 def test_a_spin_that_nothing_ends_is_a_finding(capture):
     with pytest.raises(kprof.Deadlock) as caught, capture():
-        waiter()[(100,)](Tensor(np.zeros(1, np.int32)), num_warps=4)
+        import triton
+        import triton.language as tl
+
+        @triton.jit
+        def poll(address):
+            while tl.atomic_add(address, 0) == 0:
+                pass
+
+        poll[(100,)](Tensor(np.zeros(1, np.int32)), num_warps=4)
         kprof.synchronize()
-    assert "programs 0-63 of wait_for spin at test_spins.py:17 on 'address" in str(caught.value)
-    assert "36 of the 100 programs of wait_for never became resident" in str(caught.value)
+    ((path, line),) = caught.value.sources[:1]
+    assert "atomic_add" in linecache.getline(path, line)
+    assert f"programs 0-63 of poll spin at test_spins.py:{line} on 'address" in str(caught.value)
+    assert "36 of the 100 programs of poll never became resident" in str(caught.value)
