@@ -337,3 +337,40 @@ def test_pytorchs_tensors_can_be_looked_at_in_a_paused_run(start, events):
     plain, plain_trace = start(PYTORCH)
     finish(plain, plain_trace)
     assert events(trace) == events(plain_trace)
+
+
+TRITON = """
+import triton, triton.language as tl
+
+@triton.jit
+def scale(x, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    doubled = tl.load(x + at) * 2
+    if tl.program_id(0) == 1:
+        breakpoint()
+    tl.store(x + at, doubled)
+
+x = Tensor(np.arange(400, dtype=np.float32))
+scale[(100,)](x, 4)
+"""
+
+
+def test_a_triton_kernel_stops_at_its_own_lines_with_its_own_locals(start, events):
+    run, trace = start(TRITON, "model.py:7")
+    assert run.next_pause().reason == "breakpoint model.py:7"
+    run.resume()
+    assert run.next_pause().reason == "breakpoint()"
+    stack = run.stack((1, 1))
+    assert (stack.frames[0].function, stack.frames[0].source.line) == ("scale", 9)
+    assert names(stack) == {
+        "x": "<pointer x+0>",
+        "BLOCK": "4",
+        "at": "int32[4] 4, 5, 6, 7",
+        "doubled": "fp32[4] 8, 10, 12, 14",
+    }
+    assert run.evaluate((1, 1), 0, "tl.where(at < 6, doubled, tl.load(x + at))").array.tolist() == [8, 10, 6, 7]
+    run.resume()
+    assert not finish(run, trace)
+    plain, plain_trace = start(TRITON.replace("breakpoint()", "pass"))
+    finish(plain, plain_trace)
+    assert events(trace) == events(plain_trace)
