@@ -17,6 +17,7 @@ from kprof.tui.selection import Go
 _CHECKS = {
     "out-of-bounds": "a tile kernel reaches outside its argument, or an index outside its tensor",
     "deadlock": "a queue, the host or a program waits for what can never come",
+    "assertion": "an assertion in a Triton kernel fails",
     "out-of-memory": "no HBM has room for a buffer or an arena",
     "script failed": "an exception, or an exit status other than 0",
 }

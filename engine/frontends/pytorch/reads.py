@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kprof.engine.frontends.patches import Patches
-from kprof.engine.frontends.pytorch import host
+from kprof.engine.frontends.pytorch import addressed, host
 from kprof.engine.frontends.pytorch.mirror import known, mirror_of
 from kprof.engine.frontends.pytorch.state import plainly, thread
 
@@ -20,6 +20,8 @@ def install(patches: Patches) -> None:
     for names, wrapper in ((_COPYING, _copied), (_ADDRESSING, _addressed), (_SHARING, _shared)):
         for name in names:
             patches.wrap(torch.Tensor, name, wrapper)
+    patches.wrap(torch.Tensor, "data_ptr", _noted)
+    patches.callback(addressed.forget)
     patches.wrap(torch.Tensor, "numpy", _as_array)
     patches.wrap(torch.Tensor, "__repr__", _shown)
     for owner in (torch, torch.utils.dlpack):
@@ -41,6 +43,13 @@ def _addressed(read: Callable[..., Any], tensor: Any, *args: Any) -> Any:
             for mirror in filter(None, map(known, given)):
                 mirror.hand_out()
     return read(tensor, *args)
+
+
+def _noted(read: Callable[..., int], tensor: Any) -> int:
+    address = read(tensor)
+    if not thread.handling:
+        addressed.note(tensor, address)
+    return address
 
 
 def _shared(share: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:

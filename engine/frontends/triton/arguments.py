@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class Layout:
     shape: Shape
     strides: Shape  # in bytes
     itemsize: int
+    host_address: int = 0  # of its lowest element, if the kernel may know it by that
 
     @property
     def origin(self) -> int:
@@ -105,6 +106,17 @@ class Arguments:
         self.layouts.append(layout)
         self.spans.append(span)
         return position
+
+    def add_addressed(self) -> None:
+        """Add the PyTorch tensors whose addresses the script has taken."""
+        if "torch" not in sys.modules:
+            return
+        from kprof.engine.frontends.pytorch import addressed
+
+        for number, (tensor, address) in enumerate(addressed.tensors()):
+            if str(tensor.dtype).removeprefix("torch.") in types.BY_NUMPY_NAME:
+                position = self.add(f"data_ptr#{number}", tensor)
+                self.layouts[position] = replace(self.layouts[position], host_address=address)
 
     def upload(self) -> None:
         """Arrays that overlap go up as one, so that they alias on the device too."""

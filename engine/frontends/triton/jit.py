@@ -8,7 +8,7 @@ import math
 import operator
 import os
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -16,11 +16,12 @@ import numpy as np
 
 from kprof.engine.core import symbolic
 from kprof.engine.frontends.triton import rewriting, types
-from kprof.engine.frontends.triton.arguments import Arguments, is_tensor
+from kprof.engine.frontends.triton.arguments import Arguments, Layout, is_tensor
 from kprof.engine.frontends.triton.constant import constexpr, plain
 from kprof.engine.frontends.triton.errors import CompilationError
 from kprof.engine.frontends.triton.host.adoption import adopted
 from kprof.engine.frontends.triton.host.compiled import CompiledKernel
+from kprof.engine.frontends.triton.host.descriptor import TensorDescriptor
 from kprof.engine.frontends.triton.language import control
 from kprof.engine.frontends.triton.launch import GivenTensor, Launch, Variant
 from kprof.engine.frontends.triton.running import refusal, running
@@ -171,12 +172,14 @@ class JITFunction(KernelInterface):
         for at, (key, value) in enumerate(bound.arguments.items()):
             is_static = at in self.constexprs and not is_tensor(value)
             values[key] = _static(value) if is_static else _given(key, value, parameters[key].annotation, arguments)
-        arguments.upload()
-        layouts, runtime = tuple(arguments.layouts), context.current()
         reached = self._reached({})
         for value in values.values():
             if isinstance(value, JITFunction):
                 value._reached(reached)
+        if _may_follow_addresses(reached, values, arguments):
+            arguments.add_addressed()
+        arguments.upload()
+        layouts, runtime = tuple(arguments.layouts), context.current()
         kinds = (warps, stages, *(_kind(value) for value in values.values()), *(each.dtype for each in layouts))
         # Each run measures afresh, so that none depends on those before it in the process.
         variants: dict[Hashable, Variant] = runtime.kept.setdefault(self, {})  # type: ignore[assignment]
@@ -224,6 +227,17 @@ def _operands(launch: Launch, arguments: Arguments) -> tuple[Operand, ...]:
     )
 
 
+def _may_follow_addresses(reached: Iterable[JITFunction], values: dict[str, Any], arguments: Arguments) -> bool:
+    """Whether it is given 64-bit integers, and names a type of pointer."""
+    given = [each.dtype for each in (*arguments.layouts, *values.values()) if isinstance(each, Layout | tensor)]
+    if types.int64 not in given and types.uint64 not in given:
+        return False
+    named = [*values.values(), *(value for each in reached for value in each._used.values())]
+    return any(isinstance(plain(value), types.pointer_type) for value in named) or any(
+        "pointer_type" in _names(each._code) for each in reached if each._function
+    )
+
+
 def _torch_type(value: Any) -> types.dtype | None:
     is_type = isinstance(value, getattr(sys.modules.get("torch"), "dtype", ()))
     return types.BY_NUMPY_NAME.get(str(value).removeprefix("torch.")) if is_type else None
@@ -256,6 +270,8 @@ def _given(name: str, value: Any, annotation: Any, arguments: Arguments) -> Any:
     """What a parameter that is no constexpr receives."""
     if is_tensor(value):
         return GivenTensor(arguments.add(name, value))
+    if isinstance(value, TensorDescriptor):
+        return value.given(name, arguments)
     if isinstance(value, tuple):
         items = (_given(f"{name}[{at}]", item, None, arguments) for at, item in enumerate(value))
         return getattr(value, "_make", tuple)(items)

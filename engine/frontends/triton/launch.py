@@ -123,6 +123,7 @@ class Launch:
             if not operand.buffer.missing and (values != "none" or always_computed(spec.dtype, spec.size_bytes)):
                 argument.bytes = operand.data
             argument.origin, argument.members, argument.describe = layout.origin, layout.members(), str(layout)
+            argument.host_address = layout.host_address
             arguments.append(argument)
         return arguments
 

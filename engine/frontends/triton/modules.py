@@ -8,6 +8,7 @@ from kprof.engine.frontends.triton import errors, jit, language
 from kprof.engine.frontends.triton.arguments import Reinterpreted
 from kprof.engine.frontends.triton.host import driver, helpers, testing, tuning
 from kprof.engine.frontends.triton.host.compiled import CompiledKernel
+from kprof.engine.frontends.triton.host.descriptor import TensorDescriptor
 from kprof.engine.frontends.triton.running import refusal, running
 
 VERSION = "3.6.0"  # the last with both block pointers and tensor descriptors
@@ -73,6 +74,7 @@ _CONTENTS: dict[str, dict[str, Any]] = {
         "get_dram_gbps": driver.dram_gbps,
     },
     ".tools": {},
+    ".tools.tensor_descriptor": {"TensorDescriptor": TensorDescriptor},
 }
 
 MODULES: dict[str, ModuleType] = {}

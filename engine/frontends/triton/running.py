@@ -3,6 +3,7 @@
 import sys
 from contextvars import ContextVar
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from kprof.engine.core.site import Line, describe, user_line
 from kprof.engine.frontends.triton.errors import CompilationError
@@ -10,6 +11,9 @@ from kprof.engine.sim.language.listing import Listing
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.port import Port
 from kprof.trace import text
+
+if TYPE_CHECKING:
+    from kprof.engine.frontends.triton.values import Argument
 
 MARK = "__triton__"  # among the globals of every kernel's function
 _NOWHERE = (None, 0)
@@ -24,7 +28,7 @@ class Launched:
         self.quiet = dry  # nor does it print or stop; an autotuner's trial is quiet too
         self.estimated = False  # an address or a mask had no values
         self.printed: set[object] = set()  # what `static_print` has said for its variant
-        self.arguments: list[object] = []  # each `Argument`, for pointers that are made from integers
+        self.arguments: list[Argument] = []  # for pointers that are made from integers
 
 
 class Running:

@@ -192,6 +192,7 @@ class Argument:
         "address",
         "bytes",
         "describe",
+        "host_address",
         "mapping",
         "members",
         "name",
@@ -207,6 +208,7 @@ class Argument:
         self.bytes: Array | None = None  # those, if it has values
         self.origin = 0  # the bytes before its first element, which negative strides have
         self.members: Array | None = None  # for a view with gaps, which of the bytes are its own
+        self.host_address = 0  # what `data_ptr()` gave for it, if the kernel may have been told
         self.describe = ""  # its type and its shape
         self.spoiled = False  # something that has no values was stored in it
 

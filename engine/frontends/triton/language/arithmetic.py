@@ -7,6 +7,7 @@ import numpy as np
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.frontends.triton import indexes, types
+from kprof.engine.frontends.triton.addresses import pointer_at
 from kprof.engine.frontends.triton.commands import common_shape, computed, exported, issued, method, static_dtype
 from kprof.engine.frontends.triton.errors import Unsupported
 from kprof.engine.frontends.triton.running import refusal
@@ -187,8 +188,10 @@ def _toward_zero(data: Array, source: dtype, kind: dtype) -> Array:
 
 
 def _as_pointer(value: tensor, kind: pointer_type) -> Pointer:
+    if kind.element_ty.is_ptr():
+        raise refusal("kprof has no pointers to pointers; load an int64, and cast that to a pointer", Unsupported)
     if type(value) is not Pointer:
-        raise refusal("kprof cannot make a pointer from an integer", Unsupported)
+        return pointer_at(known(value), kind)
     offset, size = binary("mul", value.offset, value.dtype.element_ty.itemsize), kind.element_ty.itemsize
     if (data := offset._data) is not None and (data % size).any():
         raise refusal(f"{value!r} is not aligned for {kind.element_ty}")

@@ -31,14 +31,14 @@ def reduced_shape(op: str, shape: Shape, axis: Any, keep_dims: bool) -> tuple[in
 
 
 @cache
-def _carried(kind: dtype) -> dtype:
+def carried(kind: dtype) -> dtype:
     return float32 if kind.kind == "f" and kind.itemsize < 4 else kind
 
 
 def _reduced(op: str, value: tensor, axis: Any, keep_dims: bool, kind: dtype, compute: Callable[..., Any]) -> tensor:
     at, shape = reduced_shape(op, value.shape, axis, keep_dims)
     if (data := value._data) is not None:
-        wide = _carried(kind)
+        wide = carried(kind)
         data = np.asarray(compute(converted(data, value.dtype, wide), at), wide.numpy)
         data = converted(data.reshape(shape), wide, kind)
     return issued(op, (value,), kind, shape, data, value.numel, -1 if at is None else at)
@@ -82,7 +82,7 @@ def _position(op: str, value: tensor, axis: Any, keep_dims: bool) -> tensor:
         raise refusal(f"{op}: an index needs an axis")
     at, shape = reduced_shape(f"arg{op}", value.shape, axis, keep_dims)
     if (data := value._data) is not None:
-        data = converted(data, value.dtype, _carried(value.dtype))
+        data = converted(data, value.dtype, carried(value.dtype))
         data = np.asarray((data == _EXTREMES[op](data, at, keepdims=True)).argmax(at), np.int32).reshape(shape)
     return issued(f"arg{op}", (value,), int32, shape, data, value.numel, at or 0)
 
@@ -147,7 +147,7 @@ def softmax(x: Any, dim: Any = None, keep_dims: Any = None, ieee_rounding: bool 
 def _running(op: str, input: Any, axis: Any, reverse: bool, asked: Any, ufunc: np.ufunc) -> tensor:
     """It costs a pass for each doubling of the distance."""
     value, kind = _summand(op, input, asked)
-    at, wide = static_axis(op, axis, len(value.shape)), _carried(kind)
+    at, wide = static_axis(op, axis, len(value.shape)), carried(kind)
     if (data := value._data) is not None:
         order = (slice(None),) * at + (slice(None, None, -1 if reverse else 1),)
         data = converted(ufunc.accumulate(converted(data, value.dtype, wide)[order], at, wide.numpy)[order], wide, kind)

@@ -138,14 +138,14 @@ def broadcast(input: Any, other: Any) -> tuple[tensor, tensor]:
     return a._stretched(shape), b._stretched(shape)
 
 
-def _stacked(op: str, a: tensor, b: tensor, axis: int) -> tensor:
+def stacked(op: str, a: tensor, b: tensor, axis: int) -> tensor:
     """Two values of one shape, along a new axis."""
     if a.dtype != b.dtype:
         raise refusal(f"{op} takes two values of one type, not {a.dtype} and {b.dtype}")
     if type(a) is Pointer and type(b) is Pointer:
         if a.argument is not b.argument:
             raise refusal(f"kprof cannot {op} pointers into two arguments", Unsupported)
-        return Pointer(a.dtype, a.argument, _stacked(op, a.offset, b.offset, axis))
+        return Pointer(a.dtype, a.argument, stacked(op, a.offset, b.offset, axis))
     shape, x, y = common_shape(op, (*a.shape[:axis], 2, *a.shape[axis:])), a._data, b._data
     return issued(op, (a, b), a.dtype, shape, None if x is None or y is None else np.stack((x, y), axis))
 
@@ -153,7 +153,7 @@ def _stacked(op: str, a: tensor, b: tensor, axis: int) -> tensor:
 @exported
 def join(a: Any, b: Any) -> tensor:
     first, second = broadcast(a, b)
-    return _stacked("join", first, second, len(first.shape))
+    return stacked("join", first, second, len(first.shape))
 
 
 @exported
@@ -167,7 +167,7 @@ def cat(input: tensor, other: tensor, can_reorder: bool = False, dim: int = 0) -
     shape, axis = input.shape, static_axis("cat", dim, len(input.shape))
     if shape != other.shape:
         raise refusal(f"cat takes two values of one shape, not {list(shape)} and {list(other.shape)}")
-    return reshape(_stacked("cat", input, other, axis), *shape[:axis], 2 * shape[axis], *shape[axis + 1 :])
+    return reshape(stacked("cat", input, other, axis), *shape[:axis], 2 * shape[axis], *shape[axis + 1 :])
 
 
 @method
