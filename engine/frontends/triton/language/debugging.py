@@ -113,6 +113,17 @@ def assume(cond: Any) -> None:
 
 
 @exported
+def condition(arg1: Any, disable_licm: bool = False) -> Any:
+    """A `while` loop's condition, with a hint for a real compiler."""
+    return arg1
+
+
+@exported
+class const:
+    """The annotation of a pointer that is only read. It is not enforced."""
+
+
+@exported
 def debug_barrier() -> None:
     """The program waits for all its commands."""
     run = running()

@@ -46,5 +46,13 @@ def zeros(shape: Any, dtype: Any) -> tensor:
 
 
 @exported
+def get_int_dtype(bitwidth: int, signed: bool) -> types.dtype:
+    name = "int1" if bitwidth == 1 else f"{'' if signed else 'u'}int{bitwidth}"
+    if name not in types.DTYPES:
+        raise refusal(f"there is no integer type of {bitwidth} bits")
+    return types.DTYPES[name]
+
+
+@exported
 def zeros_like(input: tensor) -> tensor:
     return zeros(input.shape, input.dtype)

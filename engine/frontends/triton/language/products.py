@@ -88,7 +88,9 @@ def _plan(
 
 def _widened(data: Array, kind: dtype, wide: type) -> Array:
     if kind is float16 or kind.is_fp8():  # looking them up is quicker than NumPy's conversion
-        return _every_value(kind).take(data.view(np.uint16 if kind is float16 else np.uint8))
+        values = _every_value(kind)
+        bits: Array = data.view(np.uint16 if kind is float16 else np.uint8)
+        return values.take(bits.T, mode="wrap").T if bits.flags.f_contiguous else values.take(bits, mode="wrap")
     return data.astype(wide)
 
 
