@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 
 from kprof.engine.frontends.triton.types import Shape, dtype
-from kprof.engine.frontends.triton.values import Affine, Box, tensor
+from kprof.engine.frontends.triton.values import Affine, Box, reach, tensor
 
 
 def truncated(a: int, b: int) -> int:
@@ -33,7 +33,7 @@ def combined(op: str, a: Affine, b: Affine, kind: dtype, shape: Shape) -> tensor
     """`a` and `b` are within `kind`."""
     if not shape:
         if op in COMPARISONS:
-            return Box((), () if COMPARISONS[op](a.base, b.base) else None)
+            return Box.uniform((), COMPARISONS[op](a.base, b.base))
         number = SCALARS[op](a.base, b.base)
         return Affine(kind, number if kind.low <= number <= kind.high else kind.wrapped(number))
     if op in COMPARISONS:
@@ -51,14 +51,18 @@ def combined(op: str, a: Affine, b: Affine, kind: dtype, shape: Shape) -> tensor
         result = Affine(kind, a.base - whole * b.base, a.shape, a.strides) if op == "mod" else Affine(kind, whole)
     else:
         return None
-    low, high = result.extremes
-    return result._stretched(shape) if kind.low <= low and high <= kind.high else None
+    below, above = reach(result.shape, result.strides)
+    if result.base + below < kind.low or result.base + above > kind.high:
+        return None
+    return result if result.shape == shape else result._stretched(shape)
 
 
 def added(a: Affine, b: Affine, sign: int, kind: dtype, shape: Shape) -> Affine:
     """With no regard for the range of `kind`."""
     if not b.shape:
         return Affine(kind, a.base + sign * b.base, shape, a.strides)
+    if not a.shape and sign == 1:
+        return Affine(kind, a.base + b.base, shape, b.strides)
     strides = [0] * len(shape)
     for each, scale in ((a, 1), (b, sign)):
         for axis, length in enumerate(each.shape, -len(each.shape)):
@@ -85,7 +89,9 @@ def _compared(op: str, difference: Affine) -> Box | None:
     return Box(shape, tuple(ranges))
 
 
-def intersection(a: Box, b: Box, shape: Shape) -> Box:
+def intersection(a: Box, b: Box, shape: Shape) -> tensor:
+    if a.is_whole or b.is_whole:
+        return (b if a.is_whole else a)._stretched(shape)
     first, second = a._stretched(shape).ranges, b._stretched(shape).ranges
     if first is None or second is None:
         return Box(shape, None)

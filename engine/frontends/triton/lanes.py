@@ -1,7 +1,8 @@
 """An access: which elements its active lanes touch, whether those are its argument's, and the DMA that it takes."""
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,32 @@ from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import describe
 from kprof.engine.frontends.triton.running import line, running
-from kprof.engine.frontends.triton.values import Affine, Box, Pointer, tensor
+from kprof.engine.frontends.triton.types import Shape
+from kprof.engine.frontends.triton.values import Affine, Box, Pointer, reach, tensor
 from kprof.engine.sim.costs import contiguous_run
 from kprof.engine.sim.mmu import Access, Dims
 from kprof.engine.sim.scratchpad import Slot
 from kprof.trace import text
+
+
+class _Window(NamedTuple):
+    """A strided access, wherever it starts. But for its strides, it counts elements."""
+
+    shape: Shape
+    strides: Shape
+    count: int  # type: ignore[assignment]
+    run: int
+    below: int
+    above: int
+
+
+@lru_cache(maxsize=4096)
+def _window(shape: Shape, strides: Shape, size: int) -> _Window:
+    dims = [(length, stride) for length, stride in zip(shape, strides, strict=True) if stride]
+    count = math.prod(length for length, _ in dims)
+    return _Window(
+        shape, tuple(stride * size for stride in strides), count, contiguous_run(dims), *reach(shape, strides)
+    )
 
 
 class Lanes:
@@ -23,12 +45,12 @@ class Lanes:
     `is_known` is false if the addresses or the mask have no values; the access is then costed as scattered.
     """
 
-    __slots__ = ("_dims", "_first", "_run", "_size", "active", "count", "is_known", "mask", "pointer", "where")
+    __slots__ = ("_first", "_run", "_size", "_window", "active", "count", "is_known", "mask", "pointer", "where")
 
     def __init__(self, verb: str, pointer: Pointer, mask: tensor | None) -> None:
         self.pointer, self.mask, self.is_known = pointer, mask, True
         self._size = pointer.dtype.element_ty.itemsize
-        self._dims: Dims = ()  # of a strided access
+        self._window: _Window | None = None
         self.active: Any = ...
         self.where: Any = ...
         self.count = self._first = 0  # of the elements that it moves
@@ -45,21 +67,15 @@ class Lanes:
 
     def _strided(self, offset: Affine, mask: Box | None) -> tuple[int, int]:
         first, lengths = offset.base, offset.shape
-        if mask is not None:
+        if mask is not None and not mask.is_whole:
             if mask.ranges is None:
                 return 0, 0
-            if (lengths := tuple([stop - start for start, stop in mask.ranges])) != offset.shape:
-                self.active = tuple([slice(*each) for each in mask.ranges])
-                first += sum([start * stride for (start, _), stride in zip(mask.ranges, offset.strides, strict=True)])
-        self._dims = dims = tuple(zip(lengths, offset.strides, strict=True)) or ((1, 1),)
-        self._first = low = high = first
-        count = 1
-        for length, stride in dims:
-            if stride:
-                count *= length
-                low, high = (low, high + (length - 1) * stride) if stride > 0 else (low + (length - 1) * stride, high)
-        self.count, self._run = count, count if len(dims) == 1 == dims[0][1] else contiguous_run(dims)
-        return low, high
+            lengths = tuple([stop - start for start, stop in mask.ranges])
+            self.active = tuple([slice(*each) for each in mask.ranges]) or ...
+            first += sum([start * stride for (start, _), stride in zip(mask.ranges, offset.strides, strict=True)])
+        self._window = window = _window(lengths, offset.strides, self._size)
+        self._first, self.count, self._run = first, window.count, window.run
+        return first + window.below, first + window.above
 
     def _scattered(self, offsets: Array | None, mask: Array | None) -> tuple[int, int]:
         if offsets is None or (mask is None and self.mask is not None):
@@ -84,28 +100,30 @@ class Lanes:
     def of(self, data: Array, kind: Any = None) -> Array:
         """An array over an argument's bytes, for `where` to index."""
         kind, size = kind or self.pointer.dtype.element_ty.numpy, self._size
-        if not self._dims:
+        if (window := self._window) is None:
             return np.ndarray(data.size // size, kind, data, 0, size)
-        shape = [length for length, _ in self._dims] if self.pointer.shape else []
-        return np.ndarray(
-            shape, kind, data, self._first * size, [stride * size for _, stride in self._dims[: len(shape)]]
-        )
+        return np.ndarray(window.shape, kind, data, self._first * size, window.strides)
 
     def move(self, write: bool, slot: Slot | None) -> None:
-        """Issue its DMA. No other program runs between this and the next command, so the caller moves the data then."""
+        """Issue its DMA, on the line that was last marked.
+
+        No other program runs between this and the next command, so the caller moves the data then.
+        """
         run, argument, size = running(), self.pointer.argument, self._size
         port, mapping = run.port, argument.mapping
-        run.mark()
-        for needed in (self.pointer.offset._slot, None if self.mask is None else self.mask._slot):
-            if needed is not None:
-                port.use(needed)
+        if self._window is None:
+            for needed in (self.pointer.offset._slot, None if self.mask is None else self.mask._slot):
+                if needed is not None:
+                    port.use(needed)
         if not self.count:
             return
         offset, size_bytes = self._first * size if self._first >= 0 else -1, self.count * size
         if mapping.hbm is not None:
             port.transfer(write, slot, mapping.hbm, argument.position, offset, size_bytes, self._run * size)
         else:
-            dims = self._dims and (*((length, stride * size) for length, stride in self._dims if stride), (size, 1))
+            dims: Dims = ()
+            if window := self._window:
+                dims = (*(dim for dim in zip(window.shape, window.strides, strict=True) if dim[1]), (size, 1))
             access = Access(mapping, argument.address + offset, dims, size_bytes, every_copy=write)
             port.transfer_spread(write, slot, access, argument.position, offset, self._run * size)
         if run.seen is not None and mapping not in run.seen:

@@ -43,8 +43,11 @@ class Running:
 
     def mark(self) -> None:
         """Put the next commands on the kernel's present line."""
-        frame, port = _kernel_frame(), self.port
+        frame: FrameType | None = sys._getframe(2) if self.is_kernel else None
+        while frame is not None and MARK not in frame.f_globals:  # `_kernel_frame`, less a call for each command
+            frame = frame.f_back
         if frame is not None:
+            port = self.port
             code, source_id = port.sources.get(frame.f_lasti, _NOWHERE)
             if code is not frame.f_code:  # a line number is slow to find
                 source_id = port.locate((frame.f_code.co_filename, frame.f_lineno))

@@ -5,6 +5,7 @@ is a range on each axis. They take no scratchpad and no command, and make most a
 """
 
 import math
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -125,13 +126,8 @@ class Affine(tensor):
 
     @property
     def extremes(self) -> tuple[int, int]:
-        low = high = self.base
-        for length, stride in zip(self.shape, self.strides, strict=True):
-            if stride < 0:
-                low += (length - 1) * stride
-            else:
-                high += (length - 1) * stride
-        return low, high
+        below, above = reach(self.shape, self.strides)
+        return self.base + below, self.base + above
 
     @property
     def _data(self) -> Array:  # type: ignore[override]
@@ -153,18 +149,27 @@ class Affine(tensor):
         return Affine(self.dtype, self.base, shape, tuple(strides))
 
 
+@lru_cache(maxsize=4096)
+def reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """How far strides lead below the first element, and above it."""
+    steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0)
+
+
 class Box(tensor):
     """A mask that holds within a range on each axis. `ranges` is `None` if it holds nowhere."""
 
-    __slots__ = ("ranges",)
+    __slots__ = ("is_whole", "ranges")
     _slot = None
 
-    def __init__(self, shape: Shape, ranges: Ranges | None) -> None:
+    def __init__(self, shape: Shape, ranges: Ranges | None, is_whole: bool = False) -> None:
         self.dtype, self.shape, self.ranges = types.int1, shape, ranges
+        self.is_whole = is_whole  # it is known to hold everywhere, as most programs' masks do
 
     @staticmethod
+    @lru_cache(maxsize=4096)
     def uniform(shape: Shape, holds: bool) -> "Box":
-        return Box(shape, tuple([(0, length) for length in shape]) if holds else None)
+        return Box(shape, tuple([(0, length) for length in shape]) if holds else None, holds)
 
     @property
     def _data(self) -> Array:  # type: ignore[override]
@@ -177,8 +182,8 @@ class Box(tensor):
         return super()._number(purpose) if self.shape else self.ranges is not None
 
     def _viewed(self, axes: Shape, shape: Shape) -> "Box":
-        if self.ranges is None:
-            return Box(shape, None)
+        if self.ranges is None or self.is_whole:
+            return Box.uniform(shape, self.is_whole)
         pairs = zip(axes, shape, strict=True)
         return Box(
             shape, tuple([(0, n) if axis < 0 or self.shape[axis] == 1 else self.ranges[axis] for axis, n in pairs])
@@ -257,7 +262,11 @@ def filled(shape: Shape, number: bool | int | float, kind: dtype) -> tensor:
         return Box.uniform(shape, bool(number))
     if kind.kind != "f" and math.isfinite(number):
         return Affine(kind, kind.wrapped(int(number)), shape, (0,) * len(shape))
-    data = converted(np.array(number, np.float64), types.float64, kind)
+    data = (
+        np.array(number, kind.numpy)
+        if kind is types.float32
+        else converted(np.array(float(number)), types.float64, kind)
+    )
     return Tile(kind, shape, np.broadcast_to(data, shape) if shape else data)
 
 

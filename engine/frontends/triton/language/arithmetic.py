@@ -15,6 +15,7 @@ from kprof.engine.frontends.triton.types import dtype, pointer_type
 from kprof.engine.frontends.triton.values import Affine, Box, Pointer, Tile, as_tensor, converted, filled, tensor
 
 _INTEGERS_ONLY = {"floordiv": "//", "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
+_ARITHMETIC = {"add", "sub", "mul", "div", "maximum", "minimum"}
 _DIVIDING = ("div", "floordiv", "mod")
 
 
@@ -52,8 +53,27 @@ _COMPUTE: dict[str, Callable[..., Any]] = {
 
 def binary(op: str, a: Any, b: Any) -> tensor:
     """One of `_COMPUTE`, on tensors and Python numbers."""
-    if type(a) is Pointer or type(b) is Pointer:
+    first, second = type(a), type(b)
+    if first is Pointer or second is Pointer:
         return _on_pointers(op, a, b)
+    # Nearly all of a kernel's ops are on indexes of one type or on fp32, and need no sorting out.
+    if first is Affine and op != "div":
+        kind = a.dtype
+        other = Affine(kind, b) if second is int and kind.low <= b <= kind.high else b
+        if type(other) is Affine and other.dtype is kind:
+            shape = common_shape(op, a.shape, other.shape) if a.shape and other.shape else a.shape or other.shape
+            if (result := indexes.combined(op, a, other, kind, shape)) is not None:
+                return result
+    elif first is Tile and a.dtype is types.float32 and op in _ARITHMETIC and (x := a._data) is not None:
+        if second is float or (second is Affine and not b.shape):
+            return issued(op, (a,), a.dtype, a.shape, np.asarray(_COMPUTE[op](x, b if second is float else b.base)))
+        if second is Tile and b.dtype is a.dtype and (y := b._data) is not None:
+            shape = a.shape if a.shape == b.shape or not b.shape else common_shape(op, a.shape, b.shape)
+            return issued(op, (a, b), a.dtype, shape, np.asarray(_COMPUTE[op](x, y)))
+    return _in_general(op, a, b)
+
+
+def _in_general(op: str, a: Any, b: Any) -> tensor:
     a, b, kind = unified(op, a, b)
     shape = a.shape if a.shape == b.shape or not b.shape else common_shape(op, a.shape, b.shape)
     if kind.kind != "f":
@@ -140,14 +160,16 @@ def _on_pointers(op: str, a: Any, b: Any) -> tensor:
     if op in indexes.COMPARISONS or (op == "sub" and type(b) is Pointer):
         return binary(op, *(cast(each, types.int64) for each in (a, b)))
     pointer, step = (a, b) if type(a) is Pointer else (b, a)
-    step = known(as_tensor(step))
+    step = step if type(step) is Affine else known(as_tensor(step))
     if op not in ("add", "sub") or step.dtype.kind not in "biu":
         raise refusal(
             f"only an integer can be added to a pointer or subtracted from it, and this is {op} of {step.dtype}"
         )
     offset = pointer.offset
     if type(offset) is Affine and type(step) is Affine:
-        shape = common_shape(op, offset.shape, step.shape) if step.shape else offset.shape
+        shape = (
+            common_shape(op, offset.shape, step.shape) if offset.shape and step.shape else offset.shape or step.shape
+        )
         moved: tensor = indexes.added(offset, step, 1 if op == "add" else -1, types.int64, shape)
     else:
         moved = binary(op, offset, cast(step, types.int64) if step.dtype is types.uint64 else step)
@@ -156,6 +178,8 @@ def _on_pointers(op: str, a: Any, b: Any) -> tensor:
 
 @method
 def cast(input: Any, dtype: Any, fp_downcast_rounding: str | None = None, bitcast: bool = False) -> tensor:
+    if isinstance(input, tensor) and input.dtype is dtype:
+        return input
     value, kind = as_tensor(input), static_dtype("to", getattr(dtype, "scalar", dtype))
     source = value.dtype
     if kind == source:
@@ -203,14 +227,18 @@ def _as_pointer(value: tensor, kind: pointer_type) -> Pointer:
 
 @exported
 def where(condition: Any, x: Any, y: Any) -> tensor:
-    chosen = known(cast(condition, types.int1))
+    chosen = condition if type(condition) is Box else known(cast(condition, types.int1))
     if type(x) is Pointer or type(y) is Pointer:
         return _chosen_pointer(chosen, x, y)
     a, b, kind = unified("where", x, y)
     shape = common_shape("where", chosen.shape, a.shape, b.shape)
     are_indexes = type(a) is Affine and type(b) is Affine and a.dtype is b.dtype is kind
-    if are_indexes and type(chosen) is Box and chosen.ranges in (None, Box.uniform(chosen.shape, True).ranges):
-        return (b if chosen.ranges is None else a)._stretched(shape)
+    if type(chosen) is Box and (chosen.ranges is None or chosen.is_whole):
+        picked = a if chosen.is_whole else b
+        if are_indexes:
+            return picked._stretched(shape)
+        if picked.dtype is kind and picked.shape == shape:
+            return issued("where", (a, b), kind, shape, picked._data)
 
     def choose(mask: Array, first: Array, second: Array) -> Array:
         return np.where(mask, converted(first, a.dtype, kind), converted(second, b.dtype, kind))

@@ -1,6 +1,7 @@
 """Where a program is, and values from nothing. None of these issues a command."""
 
 import builtins
+from functools import lru_cache
 from typing import Any
 
 from kprof.engine.frontends.triton import types
@@ -21,6 +22,7 @@ def num_programs(axis: int) -> tensor:
 
 
 @exported
+@lru_cache(maxsize=256, typed=True)
 def arange(start: int, end: int) -> tensor:
     length = static_int("arange: its end", end) - static_int("arange: its start", start)
     if length < 1 or length & (length - 1):

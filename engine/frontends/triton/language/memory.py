@@ -11,7 +11,7 @@ from kprof.engine.frontends.triton.lanes import Lanes
 from kprof.engine.frontends.triton.language.arithmetic import cast, known
 from kprof.engine.frontends.triton.language.blocks import BlockPointer, padding
 from kprof.engine.frontends.triton.running import refusal, running
-from kprof.engine.frontends.triton.values import Pointer, Tile, as_tensor, tensor
+from kprof.engine.frontends.triton.values import Box, Pointer, Tile, as_tensor, tensor
 
 
 @exported
@@ -63,7 +63,7 @@ def checked(verb: str, pointer: Any, mask: Any) -> Lanes:
         raise refusal(f"{verb} needs a pointer, not {pointer!r}")
     if mask is None:
         return Lanes(verb, pointer, None)
-    mask = as_tensor(mask)
+    mask = mask if type(mask) is Box else as_tensor(mask)
     if mask.dtype is not types.int1:
         raise refusal(f"{verb}: a mask must be int1, as a comparison gives, not {mask.dtype}")
     if mask.shape != pointer.shape:
@@ -99,6 +99,7 @@ def read(lanes: Lanes, other: Any) -> Tile:
 def write(lanes: Lanes, value: Any) -> None:
     argument, run = lanes.pointer.argument, running()
     stored = stretched("store", cast(value, lanes.pointer.dtype.element_ty), lanes.pointer.shape)
+    run.mark()
     lanes.move(True, stored._slot)
     if run.launch.dry or not lanes.count or argument.bytes is None:
         return
