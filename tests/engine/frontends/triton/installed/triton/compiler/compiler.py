@@ -1,0 +1,2 @@
+def triton_key():
+    return "installed"

@@ -1,0 +1,1 @@
+from triton.runtime import autotuner, jit  # noqa: F401

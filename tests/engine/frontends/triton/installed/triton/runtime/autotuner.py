@@ -1,0 +1,10 @@
+class Autotuner:
+    pass
+
+
+class Config:
+    pass
+
+
+class OutOfResources(Exception):
+    pass
