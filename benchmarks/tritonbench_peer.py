@@ -40,7 +40,11 @@ def watch(kind: type, seen: list[Launched]) -> None:
 
 def sampled(tensor: torch.Tensor) -> np.ndarray:
     tensor = tensor.detach().cpu()
-    bits = tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()]) if tensor.dtype is torch.bfloat16 or "float8" in str(tensor.dtype) else tensor
+    bits = (
+        tensor.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[tensor.element_size()])
+        if tensor.dtype is torch.bfloat16 or "float8" in str(tensor.dtype)
+        else tensor
+    )
     flat = bits.numpy().reshape(-1)
     if flat.size > MOST_ELEMENTS:
         flat = flat[np.random.default_rng(0).integers(flat.size, size=MOST_ELEMENTS)]

@@ -72,7 +72,9 @@ def raising_as_pytorch() -> Iterator[None]:
             raise
         raise OutOfMemoryError(f"CUDA out of memory: {fault}") from None
     except OutOfBounds as fault:
-        kind = table.VALUE_ERRORS.get(getattr(fault, "op", ""), IndexError)
+        if not fault.op:  # a hand-written kernel's
+            raise
+        kind = table.VALUE_ERRORS.get(fault.op, IndexError)
         error = kind(str(fault))
         for note in getattr(fault, "__notes__", ()):
             error.add_note(note)

@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
 from kprof.engine.frontends.pytorch import host, placement
+from kprof.engine.frontends.pytorch.generator import DefaultGenerator
 from kprof.engine.frontends.pytorch.graphs import CONTROL
 from kprof.engine.frontends.pytorch.mirror import CPU, known
 from kprof.engine.frontends.pytorch.ops.table import aten
@@ -24,6 +25,8 @@ _NO_MEMORY = "its data is not allocated yet"
 class Functions(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if kwargs and type(kwargs.get("generator")) is DefaultGenerator:
+            kwargs = kwargs | {"generator": torch.default_generator}
         try:
             if handler := _HANDLERS.get(function):
                 return handler(function, *args, **kwargs)

@@ -66,7 +66,9 @@ class Layout:
     def __str__(self) -> str:
         count = math.prod(self.shape)
         shape = f" of shape {list(self.shape)}" if len(self.shape) > 1 else ""
-        return f"{count:,} {self.dtype} element{'s' * (count != 1)}{shape}"
+        held = math.prod(n for n, stride in zip(self.shape, self.strides, strict=True) if stride)
+        spread = f", broadcast from {held:,} in memory" if held < count else ""
+        return f"{count:,} {self.dtype} element{'s' * (count != 1)}{shape}{spread}"
 
 
 def is_tensor(value: Any) -> bool:

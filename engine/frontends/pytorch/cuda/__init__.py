@@ -28,7 +28,7 @@ def install(patches: Patches) -> None:
     for path, stand_in in (item for module in _TABLES for item in module.STAND_INS.items()):
         *owners, name = path.split(".")
         owner = functools.reduce(getattr, owners, torch)
-        original = getattr(owner, name)
+        original = getattr(owner, name, stand_in)  # a build without CUDA lacks a few
         if isinstance(stand_in, FunctionType):
             stand_in = _while(recording, stand_in, original)
         patches.set(owner, name, stand_in)

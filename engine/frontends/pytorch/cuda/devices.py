@@ -69,6 +69,7 @@ STAND_INS: dict[str, Any] = {
     "cuda.current_device": lambda: 0,
     "cuda.set_device": check,
     "cuda.device": Selected,
+    "cuda._DeviceGuard": Selected,
     "cuda.device_of": lambda obj: Selected(None),
     "cuda.get_device_properties": properties,
     "cuda.get_device_name": lambda device=None: properties(device).name,

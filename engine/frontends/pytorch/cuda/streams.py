@@ -81,6 +81,8 @@ def _note_time(timeline: Signal, times_ps: list[int], _: int) -> None:
 
 
 class Stream:
+    cuda_stream = 0
+
     def __init__(self, device: Any = None, priority: int = 0, **_: object) -> None:
         self.device, self.priority = CUDA if device is None or names_cuda(device) else torch.device(device), priority
 
@@ -131,6 +133,7 @@ STAND_INS: dict[str, Any] = {
     "cuda.stream": lambda stream: stream or contextlib.nullcontext(),
     "cuda.default_stream": lambda device=None: _DEFAULT,
     "cuda.is_current_stream_capturing": lambda: False,
+    "_C._cuda_getCurrentRawStream": lambda device: 0,
     "Tensor.record_stream": lambda self, stream: None,
 }
 for _module in ("cuda", "accelerator"):

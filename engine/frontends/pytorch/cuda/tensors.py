@@ -7,6 +7,7 @@ import torch
 
 from kprof.engine.frontends.patches import Patches
 from kprof.engine.frontends.pytorch.cuda import devices
+from kprof.engine.frontends.pytorch.generator import DefaultGenerator
 from kprof.engine.frontends.pytorch.mirror import Mirror, storage_of
 from kprof.engine.frontends.pytorch.placement import CUDA, is_cuda, names_cuda
 from kprof.engine.frontends.pytorch.state import thread
@@ -164,7 +165,7 @@ def _set_default_type(set_type: Callable[..., None], kind: Any) -> None:
 
 STAND_INS: dict[str, Any] = {
     "Generator": Generator,
-    "cuda.default_generators": (torch.default_generator,),
+    "cuda.default_generators": (DefaultGenerator(),),
     "cuda.manual_seed": _seed,
     "cuda.manual_seed_all": _seed,
     "cuda.seed": _reseed,

@@ -178,3 +178,25 @@ def test_a_model_on_cuda_can_be_wrapped_and_exported(capture):
         exported = torch.export.export(model, (x.cuda(),)).module()(x.cuda())
         assert parallel.is_cuda and exported.is_cuda
     torch.testing.assert_close([parallel, exported], [wanted] * 2)
+
+
+def test_the_default_generator_has_a_seed_and_an_offset_that_a_kernels_wrapper_can_advance(capture):
+    def advanced():
+        state = generator.get_state()
+        seed, offset = state.view(torch.int64)
+        place = int(seed), int(offset)
+        offset += 8
+        generator.set_state(state)
+        return place
+
+    with capture(), torch.cuda._DeviceGuard(0):
+        generator = torch.cuda.default_generators[0]
+        torch.manual_seed(7)
+        start, expected = generator.get_state(), torch.rand(3).tolist()
+        generator.set_state(start)
+        assert torch.rand(3, device="cuda", generator=generator).tolist() == expected
+        torch.manual_seed(7)
+        (seed, first), second = advanced(), advanced()
+        assert (seed, second, generator.initial_seed()) == (7, (7, first + 8), 7)
+        torch.manual_seed(7)
+        assert advanced() == (7, first)

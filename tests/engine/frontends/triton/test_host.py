@@ -231,7 +231,9 @@ def test_what_is_missing_says_so(triton, tl):
     def kernel():
         tl.novelty()
 
-    with pytest.raises(triton.CompilationError, match=r"test_host.py:\d+: kprof's Triton lacks triton.language.novelty"):
+    with pytest.raises(
+        triton.CompilationError, match=r"test_host.py:\d+: kprof's Triton lacks triton.language.novelty"
+    ):
         kernel[(1,)]()
     with pytest.raises(ImportError, match=r"kprof's Triton lacks triton\.compile"):
         from triton import compile  # noqa: F401
