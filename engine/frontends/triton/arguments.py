@@ -120,6 +120,17 @@ class Arguments:
                 position = self.add(f"data_ptr#{number}", tensor)
                 self.layouts[position] = replace(self.layouts[position], host_address=address)
 
+    def add_by_address(self, name: str, value: Any) -> tuple[int, int]:
+        """An object with a `dtype` and a `data_ptr()`. Returns its tensor's position, and the bytes into that."""
+        from kprof.engine.frontends.pytorch import addressed
+
+        wanted, kind = value.data_ptr(), _dtype(name, str(value.dtype).removeprefix("torch."))
+        for tensor, address in sorted(addressed.tensors(), key=lambda pair: -pair[0].nbytes):
+            last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+            if 0 <= wanted - address < (last + 1) * tensor.itemsize and not (wanted - address) % kind.itemsize:
+                return self.add(name, Reinterpreted(tensor, kind)), wanted - address
+        raise TypeError(f"{name}.data_ptr() is not the address of a {kind} in any PyTorch tensor")
+
     def upload(self) -> None:
         """Arrays that overlap go up as one, so that they alias on the device too."""
         groups: list[tuple[int, int, list[int]]] = []

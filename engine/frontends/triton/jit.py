@@ -270,6 +270,8 @@ def _given(name: str, value: Any, annotation: Any, arguments: Arguments) -> Any:
     """What a parameter that is no constexpr receives."""
     if is_tensor(value):
         return GivenTensor(arguments.add(name, value))
+    if hasattr(type(value), "data_ptr") and "torch" in sys.modules:
+        return GivenTensor(*arguments.add_by_address(name, value))
     if isinstance(value, TensorDescriptor):
         return value.given(name, arguments)
     if isinstance(value, tuple):

@@ -36,10 +36,13 @@ class Given:
 @dataclass(frozen=True)
 class GivenTensor(Given):
     position: int
+    shift_bytes: int = field(default=0, compare=False)  # from its first element
 
     def made(self, arguments: Sequence[Argument], layouts: Sequence[Layout]) -> Pointer:
         argument, kind = arguments[self.position], layouts[self.position].dtype
-        return Pointer(pointer_type(kind), argument, Affine(types.int64, argument.origin // kind.itemsize))
+        return Pointer(
+            pointer_type(kind), argument, Affine(types.int64, (argument.origin + self.shift_bytes) // kind.itemsize)
+        )
 
 
 @dataclass(eq=False)

@@ -166,6 +166,9 @@ def _set_default_type(set_type: Callable[..., None], kind: Any) -> None:
 STAND_INS: dict[str, Any] = {
     "Generator": Generator,
     "cuda.default_generators": (DefaultGenerator(),),
+    "_C._dynamo.guards._empty_strided_cuda": lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device="cuda"
+    ),
     "cuda.manual_seed": _seed,
     "cuda.manual_seed_all": _seed,
     "cuda.seed": _reseed,

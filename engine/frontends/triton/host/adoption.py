@@ -51,6 +51,11 @@ def adopted(value: Any) -> Any:
     home = (value if inspect.isfunction(value) or isinstance(value, type) else type(value)).__module__
     if not is_tritons(home or "") or _is_own(value):
         return value
+    if (kind := type(value).__name__) == "TensorWrapper":  # a twin that was kept would keep its tensor
+        return _own().reinterpret(value.base, adopted(value.dtype))
+    if kind == "TensorDescriptor":
+        fields = value.base, value.shape, value.strides, value.block_shape, getattr(value, "padding", "zero")
+        return _own("tools.tensor_descriptor").TensorDescriptor(*fields)
     if id(value) not in _twins:
         _twins[id(value)] = _twin(value)
         weakref.finalize(value, _twins.pop, id(value), None)
@@ -87,8 +92,6 @@ def _twin(value: Any) -> Any:
         return next((each for each in DTYPES.values() if each.name == value.name), None) or _Missing(value.name)
     if kind == "pointer_type":
         return tl.pointer_type(adopted(value.element_ty))
-    if kind == "TensorWrapper":
-        return triton.reinterpret(value.base, adopted(value.dtype))
     if kind == "Heuristics":
         return triton.heuristics(value.values)(adopted(function))
     if kind == "Autotuner":

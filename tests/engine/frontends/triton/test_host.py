@@ -251,3 +251,22 @@ def test_libdevice_is_at_each_of_its_paths(triton, tl, path):
 
     kernel[(1,)](x := np.full(1, 2, np.float32))
     assert x[0] == 8
+
+
+def test_an_object_with_an_address_is_an_argument_within_its_tensor(triton, tl):
+    class Flipped:
+        def __init__(self, base):
+            self.base, self.dtype = base, base.dtype
+
+        def data_ptr(self):
+            return self.base.data_ptr() + self.base.nbytes - self.base.itemsize
+
+    @triton.jit
+    def backward(x, out, N: tl.constexpr):
+        tl.store(out + tl.arange(0, N), tl.load(x - tl.arange(0, N)))
+
+    x, out = torch.arange(4.0, device="cuda") + 1, torch.zeros(8, device="cuda")
+    backward[(1,)](Flipped(x), out, 4)
+    assert out[:4].tolist() == [4, 3, 2, 1]
+    with pytest.raises(kprof.OutOfBounds, match=r"x\[-1\]"):
+        backward[(1,)](Flipped(x), out, 8)
