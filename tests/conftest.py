@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import subprocess
@@ -12,6 +13,12 @@ import kprof
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Hundreds of tests start a process, and each would compile all of kprof again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_finish():
+    """A recording collects garbage, and would go through all of PyTorch and transformers each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
