@@ -11,6 +11,10 @@ class constexpr:
         self.value = value
 
 
+class tensor:
+    pass
+
+
 def view():
     pass
 
