@@ -31,6 +31,7 @@ bench: $(VENV)/.has-dev
 	$(BIN)/python benchmarks/pytorch.py
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/placement.py $(PLACEMENT_PROBLEMS)
+	$(if $(TRITONBENCH),$(BIN)/python benchmarks/tritonbench.py $(TRITONBENCH))
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/debugger.py
 

@@ -85,6 +85,8 @@ def on_kprof(path: Path, launches: Path | None) -> None:
 
                 peer.watch(triton.JITFunction, seen)
             run_file(path)
+        for finding in kprof.Trace("run.kprof").findings:  # a file may catch the error, and go on
+            raise kprof.KprofError(f"the run has a finding: {finding.message}")
     finally:
         if launches:
             launches.write_bytes(pickle.dumps(seen))
@@ -142,7 +144,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", help="only these files")
-    parser.add_argument("--seconds", type=int, default=120, help="of CPU, for each file (default: %(default)s)")
+    parser.add_argument("--seconds", type=int, default=60, help="of CPU, for each file (default: %(default)s)")
     parser.add_argument("--interpreter", type=Path, metavar="PATH", help="a folder that has the real `triton` package")
     parser.add_argument("--results", type=Path, metavar="FILE", help="JSON that keeps the results from run to run")
     parser.add_argument("--failed", action="store_true", help="pass over the files that count in --results")

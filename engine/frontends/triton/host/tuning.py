@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kprof.engine.core.errors import Fault, NoValuesError, OutOfMemory
-from kprof.engine.frontends.triton.arguments import is_tensor
+from kprof.engine.frontends.triton.arguments import Reinterpreted, is_tensor
 from kprof.engine.frontends.triton.errors import AutotunerError, CompileTimeAssertionFailure
 from kprof.engine.frontends.triton.jit import KernelInterface
 from kprof.engine.runtime import context
@@ -137,7 +137,12 @@ class Autotuner(_Decorated):
         configs = self._pruned(args, kwargs)
         if len(configs) == 1:
             return self.cache.setdefault(key, configs[0])
-        times_ps = {config: self._tried(config, args, kwargs, grid) for config in configs}
+        with contextlib.ExitStack() as undo:
+            # A trial may need what the hooks do, so they are given the true tensors.
+            if self.pre_hook or self.post_hook or any(config.pre_hook for config in configs):
+                for value in filter(is_tensor, named.values()):
+                    undo.callback(_keep(value))
+            times_ps = {config: self._tried(config, args, kwargs, grid) for config in configs}
         self.configs_timings = {config: [time_ps / _PS_PER_MS] * 3 for config, time_ps in times_ps.items()}
         best = min(times_ps, key=times_ps.__getitem__)
         if math.isinf(times_ps[best]):
@@ -181,22 +186,17 @@ class Autotuner(_Decorated):
 
     @contextlib.contextmanager
     def _hooked(self, config: Config, named: Named) -> Iterator[None]:
-        """A trial may need what the hooks do. What they write to its tensors is undone after it."""
-        hooks = [hook for hook in (config.pre_hook, self.pre_hook) if hook]
-        with contextlib.ExitStack() as undo:
-            for value in filter(is_tensor, named.values() if hooks or self.post_hook else ()):
-                undo.callback(_keep(value))
-            for hook in hooks:
-                hook(named)
-            failure = None
-            try:
-                yield
-            except Exception as error:
-                failure = error
-                raise
-            finally:
-                if self.post_hook:
-                    self.post_hook(named, exception=failure)
+        for hook in filter(None, (config.pre_hook, self.pre_hook)):
+            hook(named)
+        failure = None
+        try:
+            yield
+        except Exception as error:
+            failure = error
+            raise
+        finally:
+            if self.post_hook:
+                self.post_hook(named, exception=failure)
 
     def _pruned(self, args: tuple[Any, ...], kwargs: Named) -> list[Config]:
         configs = self.configs
@@ -239,12 +239,14 @@ def _keyed(value: Any) -> Any:
 
 
 def _assign(tensor: Any, value: Any) -> None:
-    getattr(tensor, "data" if hasattr(tensor, "detach") else "", tensor)[...] = value
+    """Autograd does not hear of it, as it does not of a kernel's stores."""
+    tensor = tensor.base if isinstance(tensor, Reinterpreted) else tensor
+    (tensor if isinstance(tensor, np.ndarray | TensorBase) else tensor.data)[...] = value  # type: ignore[index]
 
 
 def _keep(tensor: Any) -> Callable[[], None]:
     """Gives the function that puts back its present values."""
-    tensor = getattr(tensor, "base", tensor) if not isinstance(tensor, np.ndarray | TensorBase) else tensor
+    tensor = tensor.base if isinstance(tensor, Reinterpreted) else tensor
     if isinstance(tensor, np.ndarray | TensorBase):
         try:
             before = np.array(tensor)
