@@ -94,9 +94,10 @@ def power(x: Data, y: Single) -> Any:
         return cast(apply("pow", wide, cast(y, wide.dtype)), x.dtype)
     if dtype(y).kind == "f":
         return cast(apply("pow", cast(x, F64), cast(y, F64)), x.dtype)
-    # A negative power of an integer is a fraction, and so 0, unless the integer is 1 or -1.
+    # A negative power of an integer is a fraction, and so 0, unless the integer is 1 or -1. That of 0 divides by it.
+    size = _divisor(apply("where", y < 0, abs(x), 1), "Pow")
     whole = apply("pow", x, cast(apply("where", y < 0, y & 1, y), x.dtype))
-    return apply("where", (y < 0) & (abs(x) != 1), 0, whole)
+    return apply("where", size != 1, 0, whole)
 
 
 @op("BitShift")

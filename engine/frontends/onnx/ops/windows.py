@@ -80,19 +80,28 @@ def conv_transpose(
         sizes = output_shape[2 - x.ndim :] or [n * step for n, step in zip(x.shape[2:], found.strides, strict=True)]
         axes = zip(x.shape[2:], found.strides, found.spans, extra, sizes, strict=True)
         surplus = [(n - 1) * step + span + more - size for n, step, span, more, size in axes]
+        if min(surplus) < 0 and not output_shape:  # ONNX's text asks for a larger result than its runtimes give
+            raise NotImplementedError(f"{auto_pad} ConvTranspose with a stride beyond its window is not supported")
         pads = tuple(_halves(total, auto_pad) for total in surplus)
         extra = tuple(more - min(total, 0) for more, total in zip(extra, surplus, strict=True))
     return convolution.conv_transpose(x, weight, bias, found.strides, pads, extra, found.dilations, group)
 
 
-def _rounds_up(ceil_mode: int, layout: dict[str, Any]) -> bool:
-    """With `auto_pad`, both of ONNX's formulas for the size give the same."""
-    return bool(ceil_mode) and layout.get("auto_pad", "") in ("", "NOTSET")
+def _pooling(x: Tensor, ceil_mode: int, layout: dict[str, Any]) -> tuple[Geometry, bool]:
+    """A pool's windows, and whether their count is rounded up, which in ONNX's text it never is with `auto_pad`."""
+    auto_pad, found = layout.get("auto_pad", ""), _geometry(x, **layout)
+    for n, step, span in zip(x.shape[2:], found.strides, found.spans, strict=True):
+        if ceil_mode and auto_pad == "VALID" and (n - span) % step > max(0, step - span):  # ONNX Runtime adds a window
+            raise NotImplementedError("VALID pooling with ceil_mode and a partial last window is not supported")
+        if auto_pad.startswith("SAME") and (n - 1) % step > span:  # ONNX Runtime moves the windows, by a negative pad
+            raise NotImplementedError(f"{auto_pad} pooling that ends two or more elements early is not supported")
+    return found, bool(ceil_mode) and auto_pad in ("", "NOTSET")
 
 
 @op("MaxPool")
 def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: Literal[0, 1] = 0, outputs: int, **layout: Any) -> Any:
-    values, places = pooling.max_pool(x, *_geometry(x, **layout), _rounds_up(ceil_mode, layout))
+    found, rounds_up = _pooling(x, ceil_mode, layout)
+    values, places = pooling.max_pool(x, *found, rounds_up)
     if outputs < 2:
         return values
     sizes = x.shape[2:]
@@ -105,8 +114,8 @@ def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: Literal[0, 1] = 0,
 
 @op("AveragePool", label="avg_pool")
 def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **layout: Any) -> Tensor:
-    found = _geometry(x, **layout)
-    y = pooling.avg_pool(x, *found, _rounds_up(ceil_mode, layout), bool(count_include_pad))
+    found, rounds_up = _pooling(x, ceil_mode, layout)
+    y = pooling.avg_pool(x, *found, rounds_up, bool(count_include_pad))
     # What a last window reaches beyond the pads is not counted, as in PyTorch and ONNX Runtime. ONNX's reference
     # counts it, and with dilations, which PyTorch lacks, there is nothing to decide between the two.
     axes = zip(y.shape[2:], found.strides, found.spans, x.shape[2:], found.pads, strict=True)
@@ -120,7 +129,8 @@ def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, *
 
 @op("LpPool", oldest=2)
 def lp_pool(x: Tensor, *, ceil_mode: int = 0, p: int = 2, **layout: Any) -> Any:
-    totals = pooling.avg_pool(abs(widened(x)) ** p, *_geometry(x, **layout), _rounds_up(ceil_mode, layout), True, 1)
+    found, rounds_up = _pooling(x, ceil_mode, layout)
+    totals = pooling.avg_pool(abs(widened(x)) ** p, *found, rounds_up, True, 1)
     return cast(totals ** (1 / p), x.dtype)
 
 

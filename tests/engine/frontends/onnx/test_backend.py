@@ -149,6 +149,7 @@ def test_an_opset_from_the_future_is_refused(parse):
         ("i = Cast<to=7>(x) y = Sqrt(i)", "cannot be a tensor of i64"),
         ('["/fc/MatMul"] y = MatMul(x, x)', r"the MatMul node '/fc/MatMul': .*\(3, 4\) and \(3, 4\)"),
         ("i = Cast<to=7>(x) y = Div(i, i)", "an integer is divided by zero"),
+        ("i = Cast<to=7>(x) z = Sub(i, i) n = Constant<value_int=-2>() y = Pow(z, n)", "Pow: .* divided by zero"),
     ],
 )
 def test_an_invalid_model_names_its_fault(parse, nodes, message):

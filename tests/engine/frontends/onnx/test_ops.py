@@ -128,6 +128,24 @@ def test_a_graph_gives_what_onnx_runtime_gives(parse, nodes, feeds, opset):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize(
+    "node, fitting, shape, refused",
+    [
+        ('MaxPool<kernel_shape=[2], strides=[{}], auto_pad="VALID", ceil_mode=1>(x)', 3, (1, 1, 2), 2),
+        ('LpPool<kernel_shape=[1], strides=[{}], auto_pad="SAME_UPPER">(x)', 3, (1, 1, 2), 5),
+        ('ConvTranspose<strides=[{}], auto_pad="SAME_UPPER">(x, w)', 1, (1, 1, 5), 2),
+    ],
+)
+def test_a_size_that_the_text_and_the_runtimes_disagree_on_is_refused(parse, node, fitting, shape, refused):
+    def run(stride):
+        model = parse(f"(float[1, 1, 5] x, float[1, 1, 1] w) => (y) {{ y = {node.format(stride)} }}")
+        return Backend.run_model(model, [floats(1, 1, 5), floats(1, 1, 1)])[0]
+
+    assert run(fitting).shape == shape
+    with pytest.raises(NotImplementedError, match=node.partition("<")[0]):
+        run(refused)
+
+
 @pytest.mark.parametrize("summed, exact", [(1, True), (0, False)])
 def test_a_log_softmax_in_steps_is_computed_whole_only_if_it_is_one(parse, summed, exact):
     text = f"""(float[2, 2] x) => (y) {{
