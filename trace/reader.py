@@ -110,6 +110,11 @@ class Trace:
         return words if sound else None
 
     @property
+    def is_model_file(self) -> bool:
+        """Whether the target is a model file, and not a script."""
+        return "inputs" in self._meta
+
+    @property
     def model_inputs(self) -> dict[str, str]:
         """The file that `--input` named for each input of a model file."""
         return self._named("inputs", str)

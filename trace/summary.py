@@ -8,7 +8,7 @@ from kprof.trace.reader import Trace
 _TOP_KERNELS = 3
 _ENDINGS = {
     "running": "incomplete: the run was killed, or is still going",
-    "failed": "incomplete: the script failed",
+    "failed": "incomplete: the {} failed",
     "interrupted": "incomplete: the run was interrupted",
 }
 
@@ -16,7 +16,8 @@ _ENDINGS = {
 def headline(trace: Trace) -> list[str]:
     """What ran, for how long and in how much memory."""
     chips, cubes, pes = trace.topology
-    ending = "" if trace.complete else f", {_ENDINGS.get(trace.status, 'incomplete')}"
+    target = "model" if trace.is_model_file else "script"
+    ending = "" if trace.complete else f", {_ENDINGS.get(trace.status, 'incomplete').format(target)}"
     size = f" ({text.counted(chips * cubes * pes, 'PE')})" if trace.clock == "simulated" else ""
     lines = [f"{os.path.basename(trace.target)} on {trace.device}{size}{ending}"]
     copies = trace.scalar("SELECT count(*) FROM copies")
@@ -33,7 +34,8 @@ def headline(trace: Trace) -> list[str]:
     if jitted := trace.select("SELECT name, count(*) FROM schedules WHERE replay GROUP BY name ORDER BY min(id)"):
         lines.append(f"  replays  {', '.join(f'{name} ×{count:,}' for name, count in jitted)}")
     if trace.complete and not trace.kernel_count:
-        lines.append("  The script launched no kernels. A kprof.Tensor is lazy: realize(), numpy() or item() runs it.")
+        hint = "" if trace.is_model_file else " A kprof.Tensor is lazy: realize(), numpy() or item() runs it."
+        lines.append(f"  The {target} launched no kernels.{hint}")
     for number, name in trace.select("SELECT id, name FROM launches WHERE end_ps IS NULL ORDER BY id"):
         lines.append(f"  open     kernel {number} ({name}) has not ended")
     if trace.overrides:

@@ -116,7 +116,8 @@ class Executor:
         if self._sampler.record(queued.id, used, self.now_ps, work.written):
             yield from self._made_nan(queued, row.id)
         if error is not None:
-            error.add_note(f"kernel {row.id} ({row.name}) was launched at {describe(command.site.line)}")
+            kernel, line = f"kernel {row.id} ({row.name})", command.site.line
+            error.add_note(f"{kernel} was launched at {describe(line)}" if line else f"in {kernel}")
             if isinstance(error, Fault):
                 self.record_finding(error, self.now_ps, row.id)
             self.errors.append(error)

@@ -234,7 +234,8 @@ class Evaluator:
 
     def _fault(self, position: int, problem: str) -> OutOfBounds:
         line, op = self._program.line(position), Blame.of(self._program.ops[position].data).op
-        fault = OutOfBounds(text.printable(f"{op and f'{op}: '}{problem}, at {describe(line)}"), line)
+        where = f", at {describe(line)}" if line else ""  # a model file has no lines
+        fault = OutOfBounds(text.printable(f"{op and f'{op}: '}{problem}{where}"), line)
         fault.op = op
         return fault
 

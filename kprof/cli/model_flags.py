@@ -1,5 +1,6 @@
 """The options of `kprof run` that are for model files, as far as they can be checked without loading one."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +14,9 @@ Value = TypeVar("Value")
 def inputs(words: Sequence[str]) -> dict[str, str]:
     pairs = []
     for word in words:
-        name, _, path = word.partition("=")
+        # Both a name and a path may have a `=` in them.
+        splits = [(word[:at], word[at + 1 :]) for at, letter in enumerate(word) if letter == "="] or [(word, "")]
+        name, path = next((split for split in splits if os.path.exists(split[1])), splits[0])
         if not name or not path:
             raise BadInput(f"--input takes NAME=FILE.npy, as in input_ids=ids.npy, not {word!r}")
         pairs.append((name, path))

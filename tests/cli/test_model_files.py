@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import kprof
-from kprof.cli import main
+from kprof.cli import main, model_flags
 from kprof.session.rerun import Rerun
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -58,6 +58,11 @@ def test_a_model_runs_on_given_and_generated_inputs_and_can_be_run_again(cli, tm
         assert again.paused and not difference
     finally:
         rerun.stop()
+
+
+def test_an_input_and_its_file_may_both_have_an_equals_sign_in_their_names(tmp_path):
+    (path := tmp_path / "lr=1.npy").touch()
+    assert model_flags.inputs([f"a=b={path}", "c=d=absent"]) == {"a=b": str(path), "c": "d=absent"}
 
 
 def npy(array):

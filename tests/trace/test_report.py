@@ -130,6 +130,11 @@ def test_a_run_with_no_kernels_says_so_and_has_no_tables(handmade):
     assert "launched no kernels" in remark
 
 
+def test_a_model_file_is_not_called_a_script(handmade):
+    assert report(handmade(inputs={})).splitlines()[1:] == ["  The model launched no kernels."]
+    assert "incomplete: the model failed" in report(handmade(inputs={}, status="failed"))
+
+
 @pytest.fixture
 def named(handmade, row):
     """A trace in which everything that a user can name has one name."""
