@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from kprof.engine.core import symbolic
 from kprof.engine.core.dtypes import U8, Array, as_dtype
+from kprof.engine.core.errors import NoValuesError
 from kprof.engine.frontends.addresses import bytes_at
 from kprof.engine.frontends.triton import types
 from kprof.engine.frontends.triton.types import Shape, dtype
@@ -167,7 +168,12 @@ class Arguments:
             if not array.flags.writeable:
                 raise ValueError(f"the kernel stores to {self.layouts[position].name}, which is a read-only array")
             low, high = byte_bounds(array)
-            bytes_at(low, high - low)[:] = self.spans[position].numpy().view(np.uint8)
+            try:
+                bytes_at(low, high - low)[:] = self.spans[position].numpy().view(np.uint8)
+            except NoValuesError:
+                if self.layouts[position].dtype.kind != "f" or array.dtype.kind in "biu":
+                    raise  # no integer says that it is unknown
+                array[...] = np.nan
 
 
 def _dtype(name: str, numpy_name: str) -> dtype:

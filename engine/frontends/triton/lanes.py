@@ -104,7 +104,7 @@ class Lanes:
             return np.ndarray(data.size // size, kind, data, 0, size)
         return np.ndarray(window.shape, kind, data, self._first * size, window.strides)
 
-    def move(self, write: bool, slot: Slot | None) -> None:
+    def move(self, write: bool, slot: Slot | None, is_atomic: bool = False) -> None:
         """Issue its DMA, on the line that was last marked.
 
         No other program runs between this and the next command, so the caller moves the data then.
@@ -126,7 +126,7 @@ class Lanes:
                 dims = (*(dim for dim in zip(window.shape, window.strides, strict=True) if dim[1]), (size, 1))
             access = Access(mapping, argument.address + offset, dims, size_bytes, every_copy=write)
             port.transfer_spread(write, slot, access, argument.position, offset, self._run * size)
-        if run.seen is not None and mapping not in run.seen:
+        if run.seen is not None and (is_atomic or not write) and mapping not in run.seen:
             run.seen[mapping] = argument.name, mapping.changes
 
     def _members(self) -> Array:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kprof.engine.core.errors import NoValuesError, OutOfMemory
+from kprof.engine.core.errors import KprofError, NoValuesError, OutOfMemory
 from kprof.engine.core.symbolic import Evaluate
 from kprof.engine.frontends.triton import types
 from kprof.engine.frontends.triton.arguments import Layout
 from kprof.engine.frontends.triton.errors import OutOfResources
-from kprof.engine.frontends.triton.running import Launched, Running, current
+from kprof.engine.frontends.triton.running import Launched, Running, current, refusal_of
 from kprof.engine.frontends.triton.types import pointer_type
 from kprof.engine.frontends.triton.values import Affine, Argument, Pointer
 from kprof.engine.hcq.buffers import NO_VALUES, Operand, always_computed
@@ -162,6 +162,10 @@ class Launch:
                 self.function(**values)
             except OutOfMemory as full:
                 raise OutOfResources(str(full), *full.sources).with_traceback(full.__traceback__) from None
+            except (NameError, TypeError, AttributeError, IndexError, ZeroDivisionError) as error:
+                if isinstance(error, KprofError):
+                    raise
+                raise refusal_of(error).with_traceback(error.__traceback__) from None
             finally:
                 current.reset(token)
 

@@ -2,11 +2,12 @@
 
 import ast
 import linecache
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
 from kprof.engine.core.site import describe
+from kprof.engine.frontends.triton import loops
 from kprof.engine.frontends.triton.errors import CompilationError
 from kprof.engine.frontends.triton.language import control
 from kprof.engine.frontends.triton.running import MARK
@@ -44,7 +45,8 @@ def rewritten(node: ast.FunctionDef, path: str) -> CodeType:
     for argument in ast.walk(node.args):
         if isinstance(argument, ast.arg):
             argument.annotation = None
-    module = ast.Module([_Rewriter(node.name, path).generic_visit(node)], [])  # type: ignore[list-item]
+    rewriter = _Rewriter(node, path)
+    module = ast.Module([rewriter.generic_visit(node)], [])  # type: ignore[list-item]
     compiled = compile(ast.fix_missing_locations(module), path, "exec", dont_inherit=True)
     return next(each for each in compiled.co_consts if isinstance(each, CodeType))
 
@@ -54,9 +56,10 @@ def is_constexpr(annotation: Any) -> bool:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, name: str, path: str) -> None:
-        self._name, self._path = name, path
-        self._hidden = 0
+    def __init__(self, function: ast.FunctionDef, path: str) -> None:
+        self._name, self._path, self._carried = function.name, path, loops.carried(function)
+        self._strays = loops.strays(function, self._carried)
+        self._hidden = self._depth = 0  # the latter counts the run-time loops around a node
 
     def visit(self, node: ast.AST) -> Any:
         if type(node) in _REFUSED:
@@ -65,7 +68,41 @@ class _Rewriter(ast.NodeTransformer):
             raise self._refusal(node, "Triton has no chained comparison; join two with &")
         if isinstance(node, ast.For | ast.While) and node.orelse:
             raise self._refusal(node, "Triton has no `else` after a loop")
-        return super().visit(node)
+        return self._loop(node) if node in self._carried else super().visit(node)
+
+    def _loop(self, node: Any) -> list[ast.AST]:
+        """A loop that is not unrolled. Its variables must leave it with the types that they came with."""
+        self._depth += 1
+        made = super().visit(node)
+        self._depth -= 1
+        statements = made if isinstance(made, list) else [made]
+        if not (names := self._carried[node]):
+            return statements
+        kept, values = self._hidden_name(), ast.Tuple([ast.Name(name, ast.Load()) for name in names], ast.Load())
+        before = ast.Assign([ast.Name(kept, ast.Store())], _call("types_of", values))
+        after = ast.Expr(_call("unchanged", ast.Constant(" ".join(names)), ast.Name(kept, ast.Load()), values))
+        head = ast.Pass(lineno=node.lineno, col_offset=0, end_lineno=node.lineno, end_col_offset=0)
+        return [ast.copy_location(before, head), *statements, ast.copy_location(after, head)]
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        if not self._depth:
+            return self.generic_visit(node)
+        return ast.copy_location(ast.Expr(_call("refuse", ast.Constant("Triton has no `return` in a loop"))), node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node not in self._strays:
+            return node
+        problem = f"{node.id} is only assigned inside a loop, and ends with it; give it a value before the loop"
+        return ast.copy_location(_call("refuse", ast.Constant(problem)), node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        self.generic_visit(node)
+        name = self._hidden_name()
+        node.test = ast.NamedExpr(ast.Name(name, ast.Store()), node.test)
+        node.body, node.orelse = (
+            _call("chosen", each, ast.Name(name, ast.Load())) for each in (node.body, node.orelse)
+        )
+        return node
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         self.generic_visit(node)
@@ -125,10 +162,10 @@ class _Rewriter(ast.NodeTransformer):
         return ast.copy_location(ast.Expr(_call("asserted", node.test, node.msg or ast.Constant(""))), node)
 
     def visit_While(self, node: ast.While) -> list[ast.AST]:
-        names, name = ast.Constant(tuple(sorted(_deciding(node)))), self._hidden_name()  # type: ignore[arg-type]
+        facts, name = map(ast.Constant, loops.deciding(node)), self._hidden_name()
         self.generic_visit(node)
         node.test = ast.copy_location(ast.Call(ast.Name(name, ast.Load()), [node.test], []), node.test)
-        begun = ast.Assign([ast.Name(name, ast.Store())], _call("While", names))
+        begun = ast.Assign([ast.Name(name, ast.Store())], _call("While", *facts))
         return [ast.copy_location(begun, node.test), node]
 
     def _hidden_name(self) -> str:
@@ -144,22 +181,3 @@ class _Rewriter(ast.NodeTransformer):
 def _call(name: str, *args: ast.expr, keywords: Sequence[ast.keyword] = ()) -> ast.expr:
     call = ast.Call(ast.Attribute(ast.Name(MARK, ast.Load()), name, ast.Load()), list(args), list(keywords))
     return ast.copy_location(call, args[0]) if hasattr(args[0], "lineno") else call
-
-
-def _deciding(loop: ast.While) -> set[str]:
-    """The variables that a loop assigns, and on which its end may depend."""
-    inner = [node for statement in loop.body for node in ast.walk(statement)]
-    needed = set(_names(loop.test))
-    for node in inner:
-        if isinstance(node, ast.If | ast.While | ast.For):
-            needed.update(_names(node.iter if isinstance(node, ast.For) else node.test))
-    assignments = [node for node in inner if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign)]
-    for _ in assignments:
-        for node in assignments:
-            if needed.intersection(_names(node, ast.Store)):
-                needed.update(_names(node))
-    return needed & {name for node in assignments for name in _names(node, ast.Store)}
-
-
-def _names(node: ast.AST, use: type[ast.expr_context] = ast.expr_context) -> Iterator[str]:
-    return (each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, use))

@@ -1,6 +1,8 @@
 """The program that is running: its place in the grid, its PE, and the line of its kernel that it is at."""
 
+import re
 import sys
+import traceback
 from contextvars import ContextVar
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -38,7 +40,7 @@ class Running:
         (x, y, _), number = launch.grid, port.program
         self.port, self.launch, self.is_kernel = port, launch, is_kernel
         self.ids = (number % x, number // x % y, number // (x * y))
-        #: In a `while` loop: the memory that this turn has touched, with its name and its count of changes then.
+        #: In a `while` loop: the memory that this turn has read, with its name and its count of changes then.
         self.seen: dict[Mapping, tuple[str, int]] | None = None
 
     def mark(self) -> None:
@@ -78,6 +80,14 @@ def refusal(problem: str, kind: type[CompilationError] = CompilationError) -> Co
     """An error that names the kernel and its line."""
     name = running().launch.name
     return kind(text.printable(f"{f'kernel {name}, ' if name else ''}at {describe(line())}: {problem}"))
+
+
+def refusal_of(error: Exception) -> CompilationError:
+    """Python's own error in a kernel, such as a name that is not defined, which Triton's compiler would report."""
+    frames = [(frame, number) for frame, number in traceback.walk_tb(error.__traceback__) if MARK in frame.f_globals]
+    where = (frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
+    problem = re.sub("'(Affine|Box|Pointer|Tile)'", "'tensor'", f"{type(error).__name__}: {error}")
+    return CompilationError(text.printable(f"kernel {running().launch.name}, at {describe(where)}: {problem}"))
 
 
 def _kernel_frame() -> FrameType | None:

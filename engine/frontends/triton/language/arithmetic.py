@@ -74,7 +74,11 @@ def binary(op: str, a: Any, b: Any) -> tensor:
 
 
 def _in_general(op: str, a: Any, b: Any) -> tensor:
+    is_signed = op == "shr" and isinstance(a, tensor) and a.dtype.kind == "i"
     a, b, kind = unified(op, a, b)
+    if is_signed and kind.kind == "u":  # the left operand alone says whether its sign is kept
+        signed = types.DTYPES[kind.name[1:]]
+        return cast(binary(op, cast(a, signed), cast(b, signed)), kind)
     shape = a.shape if a.shape == b.shape or not b.shape else common_shape(op, a.shape, b.shape)
     if kind.kind != "f":
         a, b = known(a), known(b)

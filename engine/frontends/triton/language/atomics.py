@@ -61,7 +61,7 @@ def update(op: str, lanes: Lanes, given: tuple[Any, ...], sem: str | None = None
         run.port.wait(None)
     if operands[0]._slot is not None:
         run.port.use(operands[0]._slot)
-    lanes.move(True, operands[-1]._slot)
+    lanes.move(True, operands[-1]._slot, is_atomic=True)
     arrays, old = [data for each in operands if (data := each._data) is not None], None
     if lanes.is_known and not lanes.count:
         old = np.zeros(shape, kind.numpy)

@@ -3,7 +3,7 @@
 import builtins
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from kprof.engine.frontends.triton import types
 from kprof.engine.frontends.triton.commands import NAMES, exported, static_int
@@ -12,6 +12,8 @@ from kprof.engine.frontends.triton.language.arithmetic import binary, cast
 from kprof.engine.frontends.triton.language.products import plus_call as plus_call
 from kprof.engine.frontends.triton.running import refusal, running
 from kprof.engine.frontends.triton.values import Affine, Pointer, as_tensor, tensor
+
+_PATIENCE = 1000  # the idle turns before a loop waits, if what it writes may yet end it
 
 
 @exported
@@ -45,8 +47,9 @@ def static_range(arg1: Any, arg2: Any = None, step: Any = None) -> range:
 class While:
     """One run of a `while` loop. If a turn changes nothing that its condition needs, it waits for another program."""
 
-    def __init__(self, names: tuple[str, ...]) -> None:
+    def __init__(self, names: tuple[str, ...], is_busy: bool) -> None:
         self._names, self._run = names, running()
+        self._patience, self._idle = _PATIENCE * is_busy, 0
         self._state: list[object] | None = None
         self._outer, self._run.seen = self._run.seen, {}
 
@@ -58,7 +61,9 @@ class While:
         run.seen = {} if holds else self._outer
         if holds:
             before, self._state = self._state, self._variables()
-            if before == self._state:
+            is_idle = before == self._state and all(each.changes == count for each, (_, count) in seen.items())
+            self._idle = (self._idle + 1) * is_idle
+            if self._idle > self._patience:
                 run.mark()
                 name = " and ".join(name for name, _ in seen.values()) or "nothing that can change"
                 run.port.watch({mapping: changes for mapping, (_, changes) in seen.items()}, name)
@@ -90,7 +95,32 @@ def assigned(value: Any) -> Any:
 
 
 def unpacked(values: Any) -> Any:
-    return tuple(map(assigned, values)) if isinstance(values, tuple | list) else values
+    if not isinstance(values, tuple | list):
+        return assigned(values)
+    return tuple(each if hasattr(each, "_make") else unpacked(each) for each in values)
+
+
+def refuse(problem: str) -> NoReturn:
+    """A mistake that only counts if its branch is compiled."""
+    raise refusal(problem)
+
+
+def chosen(value: Any, condition: Any) -> Any:
+    """What a run-time condition picks is a run-time value."""
+    return assigned(value) if isinstance(condition, tensor) else value
+
+
+def types_of(values: tuple[Any, ...]) -> list[Any]:
+    return [(each.dtype, each.shape) if isinstance(each, tensor) else None for each in values]
+
+
+def unchanged(names: str, before: list[Any], values: tuple[Any, ...]) -> None:
+    if (after := types_of(values)) == before:
+        return
+    for name, *pair in zip(names.split(), before, after, strict=True):
+        if None not in pair and pair[0] != pair[1]:
+            first, last = (f"{kind}{list(shape) or ''}" for kind, shape in pair)
+            raise refusal(f"{name} is {first} before this loop and {last} in it; it must keep one type and shape")
 
 
 def value_of(holder: Any) -> Any:

@@ -106,5 +106,8 @@ def write(lanes: Lanes, value: Any) -> None:
     if (data := stored._data) is None or not lanes.is_known:
         argument.spoiled, argument.bytes = True, None
         return
-    lanes.of(argument.bytes)[lanes.where] = data[lanes.active]
-    run.port.changed(argument.mapping)
+    memory, new = lanes.of(argument.bytes), data[lanes.active]
+    # A spin that keeps storing the same thing is still a spin.
+    if run.seen is None or memory[lanes.where].tobytes() != new.tobytes():
+        memory[lanes.where] = new
+        run.port.changed(argument.mapping)

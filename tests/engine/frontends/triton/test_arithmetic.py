@@ -114,10 +114,12 @@ def test_only_a_constexpr_divides_as_python_does(triton, tl):
         tl.store(out + 4, STATIC // 2)
         for step in tl.static_range(-7, -6):
             tl.store(out + 5, step // 2)
+        tl.store(out + 6, (STATIC if number < 0 else 0) // 2)
+        tl.store(out + 7, number >> tl.cast(1, tl.uint32))
 
-    out = np.zeros(6, np.int32)
+    out = np.zeros(8, np.int32)
     kernel[(1,)](out, -7, -7)
-    assert out.tolist() == [-3, -3, -3, -1, -4, -4]
+    assert out.tolist() == [-3, -3, -3, -1, -4, -4, -3, -4]
 
 
 def test_each_scalar_argument_is_a_typed_value(triton, tl):

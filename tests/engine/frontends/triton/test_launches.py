@@ -179,6 +179,38 @@ def test_a_spin_that_cannot_end_is_a_deadlock(capture, this_line):
     assert [finding.kind for finding in run.trace.findings] == ["deadlock"]
 
 
+def test_what_a_loop_stores_may_end_it_and_does_not_hide_a_deadlock(triton, tl):
+    @triton.jit
+    def spin(flags, tries, last):
+        turn = 0
+        while tl.load(flags) == 0:
+            turn += 1
+            tl.store(flags, turn // last > 0)
+            tl.store(tries, turn)
+
+    tries = np.zeros(1, np.int32)
+    spin[(1,)](np.zeros(1, np.int32), tries, 5)
+    assert tries[0] == 5
+    with pytest.raises(kprof.Deadlock, match="'flags'"):
+        spin[(1,)](np.zeros(1, np.int32), tries, -1)
+
+
+def test_a_variable_ends_with_the_loop_that_made_it(triton, tl):
+    @triton.jit
+    def kernel(out, STRAY: tl.constexpr):
+        for at in range(2):
+            last = at
+        for at in range(2):
+            last = at * 0.5  # another variable, so its type is its own
+            tl.store(out, last)
+        if STRAY:
+            tl.store(out, last)
+
+    kernel[(1,)](np.zeros(1), False)
+    with pytest.raises(triton.CompilationError, match="last is only assigned inside a loop"):
+        kernel[(1,)](np.zeros(1), True)
+
+
 def test_a_full_scratchpad_lists_the_live_tiles_by_line(capture, this_line):
     with capture({"pe.scratchpad": "40 KiB"}):
         import triton
@@ -204,6 +236,13 @@ def test_without_values_a_launch_takes_the_same_time(capture):
         traces.append(run.trace)
     assert traces[0].time_ps == traces[1].time_ps
     assert out.isnan().all()
+
+
+def test_without_values_an_array_that_is_written_is_nan(capture):
+    out = np.zeros(8)
+    with capture(values=False):
+        copier()[(1,)](np.ones(8), out[::2], 4, 1, 2)
+    np.testing.assert_array_equal(out, [np.nan, 0] * 4)
 
 
 def test_a_kernel_calls_others_and_sees_constexpr_globals(triton, tl):
@@ -247,6 +286,10 @@ MISTAKES = {
     "y = 1 if tl.arange(0, 4) > 1 else 0": "must be a scalar",
     "y = 0 < n < 4": "chained comparison",
     "for i in range(n): break": "no `break`",
+    "for i in range(n): return": "no `return` in a loop",
+    "for i in range(2): n += tl.arange(0, 4)": r"n is int32 before this loop and int32\[4\] in it",
+    "while n > 0: n -= 1.5": "n is int32 before this loop and fp32 in it",
+    "n ** 2": "TypeError: .*'tensor' and 'int'",
     "tl.inline_asm_elementwise('mov.b32 $0, $1;', '=r,r', [n], tl.int32, True, 1)": "inline_asm_elementwise",
 }
 
