@@ -97,6 +97,8 @@ class JITFunction(KernelInterface):
         used = {name: fn.__globals__[name] for name in _names(self._code) if name in fn.__globals__} | outer
         used = {name: adopted(value) for name, value in used.items()}
         if self._function is None or any(self._used.get(name) is not value for name, value in used.items()):
+            if self._function is not None:  # a queued launch may yet call it
+                context.current().finish_compute(f"a global of {fn.__name__} changed")
             scope = {name: plain(value) for name, value in used.items() if name in outer or self._may_use(name, value)}
             own = {**vars(builtins), **control.BUILTINS}
             scope |= {**rewriting.GLOBALS, "__name__": fn.__module__, "__builtins__": _Builtins(own, used)}

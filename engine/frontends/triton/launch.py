@@ -138,8 +138,10 @@ class Launch:
         variant = self.variant
         if variant.scratchpad_bytes is None:
             probe = Launched(self.name, self.grid, variant.stages, dry=True)
+            # The first often does least, as under a causal mask or for a padding token.
+            body, programs = self._body(probe, arguments), sorted({0, math.prod(self.grid) // 2})
             with _no_breakpoints():
-                variant.scratchpad_bytes = trial.footprint(self._body(probe, arguments))
+                variant.scratchpad_bytes = max(trial.footprint(body, program) for program in programs)
             variant.estimated = probe.estimated and not quiet
         launched = Launched(self.name, self.grid, variant.stages)
         launched.quiet, launched.printed = quiet, variant.printed

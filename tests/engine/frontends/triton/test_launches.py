@@ -135,11 +135,21 @@ def test_stages_and_residents_hide_latency(capture):
     assert "4 to a PE" in run.trace.kernels[3].tiling
 
 
+def test_a_first_program_that_returns_early_does_not_hide_the_scratchpad_that_others_take(triton, tl):
+    @triton.jit
+    def kernel(x):
+        if tl.program_id(0) == 0:
+            return
+        tl.load(x + tl.arange(0, 64))
+
+    assert kernel[(4,)](np.zeros(64, np.float32)).metadata.shared == 256
+
+
 def test_a_larger_grid_has_no_more_live_greenlets(triton, tl):
     @triton.jit
     def kernel(x, COUNT: tl.constexpr):
         tl.store(x + tl.program_id(0), tl.load(x + tl.program_id(0)))
-        if tl.program_id(0) == tl.num_programs(0) // 2:
+        if tl.program_id(0) == tl.num_programs(0) // 3:
             COUNT()
 
     counts = []
@@ -266,6 +276,22 @@ def test_a_kernel_calls_others_and_sees_constexpr_globals(triton, tl):
     out = np.zeros(4, np.int32)
     kernel[lambda meta: [1, len(meta["pair"])]](out, (4, 7), parts)
     assert out.tolist() == [7, 0, 9, 10]
+
+
+def test_a_queued_launch_keeps_the_globals_that_it_was_launched_with(triton, tl):
+    @triton.jit
+    def present():
+        return number
+
+    @triton.jit
+    def kernel(out):
+        tl.store(out, present())
+
+    out = torch.zeros(3, device="cuda")
+    for at in range(3):
+        number = tl.constexpr(at + 1)
+        kernel[(1,)](out[at])
+    assert out.tolist() == [1, 2, 3]
 
 
 MISTAKES = {
