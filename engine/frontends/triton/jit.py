@@ -117,10 +117,15 @@ class JITFunction(KernelInterface):
             found[self] = None
             self._bound()
             for value in self._used.values():
-                if isinstance(value, JITFunction):
-                    with contextlib.suppress(CompilationError):  # that is only an error if it is called
-                        value._reached(found)
+                if isinstance(value, JITFunction) and value._compiles():  # if not, it is only an error to call it
+                    value._reached(found)
         return found
+
+    def _compiles(self) -> bool:
+        try:
+            return bool(self._code)
+        except CompilationError:
+            return False
 
     # Launching
 
