@@ -80,11 +80,10 @@ def on_kprof(path: Path, launches: Path | None) -> None:
     seen: list[peer.Launched] = []
     try:
         with Recording(Path("run.kprof"), "npu", {}, "whole", str(path)).active(until_exit=True):
-            if launches:
-                import triton
+            import triton
 
-                peer.watch(triton.JITFunction, seen)
-            run_file(path)
+            with peer.watching(triton.JITFunction, seen if launches else None):
+                run_file(path)
         for finding in kprof.Trace("run.kprof").findings:  # a file may catch the error, and go on
             raise kprof.KprofError(f"the run has a finding: {finding.message}")
     finally:

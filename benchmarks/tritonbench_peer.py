@@ -22,20 +22,29 @@ class Launched(NamedTuple):
     tensors: dict[str, tuple[Any, np.ndarray]]  # the type and the elements of each, after it
 
 
-def watch(kind: type, seen: list[Launched]) -> None:
-    """Keep what each launch of a class of kernels leaves in its tensors."""
-    run = kind.run
+@contextlib.contextmanager
+def watching(kind: type, seen: list[Launched] | None) -> Iterator[None]:
+    """Keep what each launch of a class of kernels leaves in its tensors. An error counts even if it is caught."""
+    run, errors = kind.run, []
 
     def watched(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        result = run(kernel, *args, **kwargs)
-        named = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
-        bare = {name: getattr(value, "base", value) for name, value in named.items()}
-        tensors = {name: (value.dtype, sampled(value)) for name, value in bare.items() if torch.is_tensor(value)}
-        numbers = {name: value for name, value in kwargs.items() if isinstance(value, int | float | str)}
-        seen.append(Launched(kernel.fn.__name__, numbers, tensors))
+        try:
+            result = run(kernel, *args, **kwargs)
+        except Exception as error:
+            errors.append(error)
+            raise
+        if seen is not None:
+            named = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
+            bare = {name: getattr(value, "base", value) for name, value in named.items()}
+            tensors = {name: (value.dtype, sampled(value)) for name, value in bare.items() if torch.is_tensor(value)}
+            numbers = {name: value for name, value in kwargs.items() if isinstance(value, int | float | str)}
+            seen.append(Launched(kernel.fn.__name__, numbers, tensors))
         return result
 
     kind.run = watched
+    yield
+    if errors:
+        raise errors[0]
 
 
 def sampled(tensor: torch.Tensor) -> np.ndarray:
@@ -90,9 +99,8 @@ def interpreting(folder: Path, ours: list[Launched], seen: list[Launched]) -> It
         return [sum(chosen.get(name) != value for name, value in config.all_kwargs().items())]
 
     Autotuner._bench = bench
-    watch(InterpretedFunction, seen)
     _fake_cuda()
-    with _OnCpu():
+    with watching(InterpretedFunction, seen), _OnCpu():
         yield
 
 
