@@ -30,6 +30,8 @@ bench: $(VENV)/.has-dev
 	$(BIN)/python benchmarks/gpt2.py
 	$(BIN)/python benchmarks/pytorch.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/triton triton
+	PYTHONPATH=build/triton $(BIN)/python benchmarks/triton_speed.py
 	$(BIN)/python benchmarks/placement.py $(PLACEMENT_PROBLEMS)
 	$(if $(TRITONBENCH),$(BIN)/python benchmarks/tritonbench.py $(TRITONBENCH))
 	$(BIN)/python benchmarks/startup.py
