@@ -40,6 +40,10 @@ class Recorder:
     def put(self, row: tuple[Any, ...]) -> None:
         """Add a row, or replace the one with its id."""
 
+    def mute(self) -> None:
+        """Record nothing more. It is for a forked copy of the process, which shares the run's file."""
+        self.put = lambda row: None  # type: ignore[method-assign]
+
     def describe(self, **facts: object) -> None:
         """Record facts about the run."""
         for key, value in facts.items():

@@ -58,7 +58,7 @@ class Look:
     def __init__(self, runtime: Runtime, script: FrameType | None) -> None:
         self._runtime, self._script, self._machine = runtime, script, runtime.driver.machine
         # The device may run from here on, and nobody is to hear of it.
-        runtime.recorder.put = lambda row: None  # type: ignore[method-assign]
+        runtime.recorder.mute()
         runtime.driver.executor.watcher, runtime.driver.driving, self._machine.on_yield = Watcher(), False, None
         self._machine.step_all(False)
         sys.breakpointhook = lambda *_, **__: None

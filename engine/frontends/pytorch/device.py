@@ -92,10 +92,9 @@ class Call:
         if isinstance(value, torch.Tensor):
             if not self._form.reads:
                 return Tensor.empty(tuple(value.shape), DTYPES[value.dtype], name="")
-            if not value.dim() and not self._form.written and host.is_number(value):
+            if host.is_number(value) and not self._writes(value):
                 return _constant(value)
-            is_constant = host.is_number(value) and not self._writes(value)
-            made = _constant(value) if is_constant else twin(value)
+            made = twin(value)
             self._twins.append((value, made, made._storage.node))
             return made
         if isinstance(value, list | tuple):

@@ -88,7 +88,7 @@ def _after_fork() -> None:
     """A worker, or the debugger's copy of the run. It may need values that the device has yet to compute."""
     if _catcher.active:
         torch.set_num_threads(1)  # OpenMP's threads did not come along
-        context.current().recorder.put = lambda row: None  # type: ignore[method-assign]
+        context.current().recorder.mute()
         _catcher.forked, thread.handling, thread.decomposing = True, 0, None
         for key in (torch._C.DispatchKey.Python, torch._C.DispatchKey.PythonTLSSnapshot):  # it may be inside an op
             torch._C._dispatch_tls_set_dispatch_key_excluded(key, False)

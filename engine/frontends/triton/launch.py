@@ -132,9 +132,9 @@ class Launch:
 
     def measure(self, operands: tuple[Operand, ...], values: ValueMode) -> None:
         """Learn the scratchpad that its variant takes."""
-        self._job(self._arguments(operands, values), quiet=False)
+        self._need_bytes(self._arguments(operands, values), quiet=False)
 
-    def _job(self, arguments: list[Argument], quiet: bool) -> tuple[Job, Launched]:
+    def _need_bytes(self, arguments: list[Argument], quiet: bool) -> int:
         variant = self.variant
         if variant.scratchpad_bytes is None:
             probe = Launched(self.name, self.grid, variant.stages, dry=True)
@@ -143,12 +143,14 @@ class Launch:
             with _no_breakpoints():
                 variant.scratchpad_bytes = max(trial.footprint(body, program) for program in programs)
             variant.estimated = probe.estimated and not quiet
+        return variant.scratchpad_bytes
+
+    def _job(self, arguments: list[Argument], quiet: bool) -> tuple[Job, Launched]:
+        variant, need_bytes = self.variant, self._need_bytes(arguments, quiet)
         launched = Launched(self.name, self.grid, variant.stages)
         launched.quiet, launched.printed = quiet, variant.printed
         body = self._body(launched, arguments)
-        return Job(
-            self.name, math.prod(self.grid), body, warps=variant.warps, scratchpad_bytes=variant.scratchpad_bytes
-        ), launched
+        return Job(self.name, math.prod(self.grid), body, warps=variant.warps, scratchpad_bytes=need_bytes), launched
 
     def _body(self, launched: Launched, arguments: list[Argument]) -> Callable[[Port], None]:
         def made(value: Any) -> Any:
