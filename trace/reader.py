@@ -150,6 +150,11 @@ class Trace:
         return str(self._meta.get("values", "whole"))
 
     @property
+    def checked(self) -> bool:
+        """Whether it ran with `--check`."""
+        return self._meta.get("checked") is True
+
+    @property
     def status(self) -> str:
         """`complete`, `failed`, `interrupted`, or `running`, which a killed run's trace also says."""
         return str(self._meta.get("status", "running"))

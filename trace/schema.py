@@ -9,7 +9,7 @@ A new format may add tables, and columns that have a default. The reader supplie
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 APPLICATION_ID = 0x6B707266  # "kprf"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Meta(NamedTuple):
@@ -329,6 +329,9 @@ class Finding(NamedTuple):
     time_ps: int
     launch_id: int | None
     source_ids: str  # a JSON list
+    repeats: int = 0  # how often it happened again; the rest of the row is about the first time
+    hint: str = ""  # what to try
+    program: int | None = None
 
 
 class Output(NamedTuple):

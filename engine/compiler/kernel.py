@@ -133,6 +133,7 @@ class GeneratedKernel:
             begin=begin,
             ended=ended,
             compiled_id=self.code.id,
+            source=(program, self.numbers),
             tiling=spread.words if spread else "",
             flops=figures.flops,
             size_bytes=figures.size_bytes,

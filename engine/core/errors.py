@@ -30,8 +30,11 @@ class Fault(KprofError):
 
     kind: str
 
-    def __init__(self, message: str, *sources: tuple[str, int] | None) -> None:
+    def __init__(
+        self, message: str, *sources: tuple[str, int] | None, hint: str = "", program: int | None = None
+    ) -> None:
         super().__init__(message)
+        self.hint, self.program = hint, program
         self.sources = tuple(dict.fromkeys(source for source in sources if source))
         self.recorded = False
 

@@ -116,9 +116,9 @@ class Look:
                 if running and any(each.writes and each.buffer is buffer for each in entry.bound.operands):
                     before = b"" if buffer.missing else whole.data.tobytes()
                     with contextlib.suppress(Exception):  # a kernel that fails leaves what it had written
-                        driver.wait(queue.timeline, entry.row.value or 0, "", entry.bound.command.site)
+                        driver.wait(queue.timeline, entry.running.row.value or 0, "", entry.bound.command.site)
                     if not buffer.missing and before != whole.data.tobytes():
-                        later = f"as {entry.row.name} will leave them once it ends"
+                        later = f"as {entry.running.row.name} will leave them once it ends"
         if buffer.missing:
             raise Unavailable(f"{buffer.spec.name} has no values: {buffer.missing}.")
         return Answer(later, False, plain(whole.array))

@@ -1,7 +1,7 @@
 """Device memory for buffers and arenas, from allocation until their last queued use is done."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import OutOfMemory
@@ -17,7 +17,8 @@ _LISTED = 8
 
 
 class Allocator:
-    def __init__(self, hardware: Hardware) -> None:
+    def __init__(self, hardware: Hardware, freed: Callable[[Buffer], None]) -> None:
+        self._freed = freed
         self._memory, self._messages, self._recorder = hardware.memory, hardware.messages, hardware.recorder
         self._device = hardware.device
         self._memories: dict[int, schema.Arena] = {}
@@ -101,6 +102,7 @@ class Allocator:
         for row in buffer.rows:
             self._recorder.put(row._replace(end_ps=end_ps))
         del self.live[buffer.id]
+        self._freed(buffer)
         block.tenants -= 1
         if not block.tenants:
             self._messages.send("unmap", block.name, block.mapping, end_ps)

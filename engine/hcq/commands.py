@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import Line, Site
 from kprof.engine.core.symbolic import Evaluate, Size
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.signal import Signal
+from kprof.engine.ir.program import Program
 from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.machine import Job
 
@@ -42,6 +43,8 @@ class Work:
     #: The part of an output that it writes, if that is known and is not all of it.
     written: Callable[[Operand], Array | None] = lambda _: None
     calls_breakpoint: bool = False
+    #: For a generated or built kernel: its program, and the numbers among its arguments, with `None` for each buffer.
+    source: tuple[Program, tuple[Any, ...]] | None = None
 
 
 class Kernel(Protocol):

@@ -13,7 +13,8 @@ from kprof.engine.core.errors import Fault, NoValuesError
 from kprof.engine.core.site import Line, Region, Site, describe
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.allocator import Allocator
-from kprof.engine.hcq.buffers import NO_VALUES, Operand, always_computed
+from kprof.engine.hcq.buffers import NO_VALUES, Buffer, Operand, always_computed
+from kprof.engine.hcq.monitor import Monitor, Running
 from kprof.engine.hcq.sampler import Sampler
 from kprof.engine.hcq.watcher import Watcher
 from kprof.engine.sim import mmu
@@ -30,11 +31,13 @@ class Executor:
     def __init__(self, machine: Machine, values: commands.ValueMode) -> None:
         self.machine, self.values = machine, values
         self.env, self.recorder = machine.env, machine.recorder
-        self.allocator = Allocator(machine)
+        self.allocator = Allocator(machine, self._freed)
         self.queued = 0  # commands that any queue has yet to finish
         self.errors: list[BaseException] = []
         self.ended: Callable[[], None] = lambda: None  # called after each command of any queue
         self.watcher = Watcher()
+        self.findings = machine.findings
+        self.monitors: list[Monitor] = []  # with `--check`
         self._sampler = Sampler(self.recorder)
         self._op_lists: dict[tuple[commands.TensorOp, ...], int] = {(): 0}
         self._engines = {direction: simpy.Resource(self.env) for direction in ("upload", "download", "device")}
@@ -52,21 +55,12 @@ class Executor:
         """What a launch, a copy or a host call has to hold, if they cannot overlap."""
         return None
 
-    def record_finding(self, fault: Fault, time_ps: int, launch_id: int | None = None) -> None:
-        if fault.recorded:
-            return
-        fault.recorded = True
-        sources = json.dumps([self.recorder.source_id(line) for line in fault.sources])
-        id = self.recorder.next_id(schema.Finding)
-        self.recorder.put(schema.Finding(id, fault.kind, "error", str(fault), time_ps, launch_id, sources))
+    def _freed(self, buffer: Buffer) -> None:
+        for monitor in self.monitors:
+            monitor.freed(buffer)
 
-    def launch(
-        self,
-        command: commands.Launch,
-        operands: tuple[Operand, ...],
-        queued: schema.Command,
-        accesses: tuple[schema.Access, ...],
-    ) -> Process:
+    def launch(self, command: commands.Launch, running: Running, accesses: tuple[schema.Access, ...]) -> Process:
+        operands, queued = running.operands, running.row
         work, region = command.kernel.prepare(operands, self.values), command.site.region
         row = schema.Launch(
             id=self.recorder.next_id(schema.Launch),
@@ -86,9 +80,13 @@ class Executor:
             ops_id=self._ops_id(command.ops),
         )
         self.recorder.put(row)
+        running.launch_id, running.work = row.id, work
+        for monitor in self.monitors:
+            monitor.began(running)
         self.watcher.launching(command, work, operands, row)
         outcome, bound = yield from self._run(work, row)
         totals, error = outcome.totals, outcome.error
+        running.failed = error is not None
         self.recorder.put(
             row._replace(
                 detail_id=outcome.detail_id,
@@ -119,7 +117,7 @@ class Executor:
             kernel, line = f"kernel {row.id} ({row.name})", command.site.line
             error.add_note(f"{kernel} was launched at {describe(line)}" if line else f"in {kernel}")
             if isinstance(error, Fault):
-                self.record_finding(error, self.now_ps, row.id)
+                self.findings.fault(error, self.now_ps, row.id)
             self.errors.append(error)
 
     def copy(self, command: commands.Copy, operands: tuple[Operand, ...], queued: schema.Command) -> Process:
@@ -167,7 +165,7 @@ class Executor:
                 error.add_note(f"in the host call queued at {describe(command.site.line)}")
                 if isinstance(error, Fault):
                     error.sources = error.sources or ((command.site.line,) if command.site.line else ())
-                    self.record_finding(error, self.now_ps)
+                    self.findings.fault(error, self.now_ps)
                 self.errors.append(error)
 
         yield from self._on_host(run)

@@ -30,7 +30,8 @@ class NativeExecutor(Executor):
         self.recorder.put(row._replace(detail_id=detail.id))
         start_ns = self._clock_ns()
         # A tile kernel is Python. Its programs take turns on a PE whose clock nobody reads.
-        played = play(self.machine.device, self.machine.memory, work.job) if work.compiled_id is None else None
+        machine, job = self.machine, dataclasses.replace(work.job, number=row.id)
+        played = play(machine.device, machine.memory, job, machine.checks) if work.compiled_id is None else None
         error = played.error if played else attempt(lambda: work.begin()())[1]
         duration_ps = self._since(start_ns)
         life = (0, 0, row.start_ps, row.start_ps + duration_ps, 0, 0, -1, 0, 0, 0, 0, 0, 0)

@@ -12,13 +12,14 @@ from kprof.engine.hcq import commands
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.hcq.executor import Executor
 from kprof.engine.hcq.link import Bound
+from kprof.engine.hcq.monitor import Running
 from kprof.engine.hcq.signal import Signal
 from kprof.trace import schema
 
 
 class Entry(NamedTuple):
     bound: Bound
-    row: schema.Command
+    running: Running
     accesses: tuple[schema.Access, ...]
     ready_ps: int  # it has been submitted, and its buffers are mapped
     ended: Callable[[int], None] | None
@@ -73,7 +74,10 @@ class HardwareQueue:
             self._recorder.put(access)
         self._executor.queued += 1
         ready_ps = max([submit_ps, *(operand.buffer.block.ready_ps for operand in operands)])
-        self.pending.append(Entry(bound, row, accesses, ready_ps, ended))
+        running = Running(self.name, command, operands, row)
+        self.pending.append(Entry(bound, running, accesses, ready_ps, ended))
+        for monitor in self._executor.monitors:
+            monitor.submitted(running)
         if not self._work_arrived.triggered:
             self._work_arrived.succeed()
 
@@ -115,10 +119,11 @@ class HardwareQueue:
             del entry  # an idle queue keeps nothing alive
 
     def _carry_out(self, entry: Entry) -> Generator[simpy.Event, Any, None]:
-        (command, linked, words, sets), row, accesses, _, ended = entry
+        (command, linked, words, sets), running, accesses, _, ended = entry
         executor, env = self._executor, self._env
         operands = tuple(operand.at(word, executor.machine.memory) for operand, word in zip(linked, words, strict=True))
-        row = row._replace(start_ps=executor.now_ps)
+        running.operands = operands
+        running.row = row = running.row._replace(start_ps=executor.now_ps)
         self._recorder.put(row)
         for operand in operands:
             executor.allocator.begin(operand.buffer, executor.now_ps)
@@ -126,11 +131,13 @@ class HardwareQueue:
                 operand.mapping.own()
 
         if not isinstance(command, commands.Launch):
+            for monitor in executor.monitors:
+                monitor.began(running)
             executor.watcher.starting(command, operands)
         released_by = None
         match command:
             case commands.Launch():
-                yield from executor.launch(command, operands, row, accesses)
+                yield from executor.launch(command, running, accesses)
             case commands.Copy():
                 yield from executor.copy(command, operands, row)
             case commands.HostCall():
@@ -146,6 +153,8 @@ class HardwareQueue:
         now_ps = executor.now_ps
         self._recorder.put(row._replace(end_ps=now_ps, released_by=released_by))
         self._recorder.time_ps = max(self._recorder.time_ps, now_ps)
+        for monitor in executor.monitors:
+            monitor.ended(running)
         self.pending.popleft()
         executor.queued -= 1
         for operand in operands:

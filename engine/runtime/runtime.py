@@ -46,9 +46,15 @@ class Resident:
 
 
 class Runtime:
-    def __init__(self, device: Device, recorder: Recorder, values: commands.ValueMode = "whole") -> None:
+    def __init__(
+        self, device: Device, recorder: Recorder, values: commands.ValueMode = "whole", check: bool = False
+    ) -> None:
         self.device, self.recorder, self.values = device, recorder, values
         self.driver = Driver(device, recorder, values)
+        if check:
+            from kprof.engine.checks.enabled import enable
+
+            enable(self.driver)
         self.compiler = Compiler(device, recorder)
         self.collector = Collector(in_charge=isinstance(recorder, Writer))
         self.dropped: deque[Buffer] = deque()
@@ -195,7 +201,7 @@ class Runtime:
         try:
             yield
         except OutOfMemory as fault:
-            self.driver.executor.record_finding(fault, self.driver.now_ps)
+            self.driver.machine.findings.fault(fault, self.driver.now_ps)
             raise
 
     def _adopt(self, node: Node) -> None:
@@ -299,7 +305,7 @@ class Runtime:
                     self.driver.wait(*mark, why, site)
             except Stalled:
                 error = deadlock.explain(self.driver, mark, site)
-                self.driver.executor.record_finding(error, self.driver.now_ps)
+                self.driver.machine.findings.fault(error, self.driver.now_ps)
                 self.driver.stopped = "it is deadlocked"
                 raise error from None
 

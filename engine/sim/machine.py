@@ -54,7 +54,7 @@ class Execution:
     """A job that is being simulated."""
 
     def __init__(self, machine: "Machine", job: Job, start_ps: int, seats: int) -> None:
-        self.job, self.name, self.seats = job, job.name, seats
+        self.job, self.name, self.number, self.seats = job, job.name, job.number, seats
         self.vacant: list[tuple[int, int]] = []  # a heap of the free seats on its PEs, each with its PE
         self.detail = Detail(machine.recorder, start_ps, machine.costs.dispatch_ps)
         self.error: BaseException | None = None
@@ -80,7 +80,9 @@ class Execution:
         """Keep the first error. The other programs stop at their next access to shared state."""
         if self.error is None:
             self.error, self.failed = error, self.resident.get(strand.program)
-            if not isinstance(error, Fault):
+            if isinstance(error, Fault):
+                error.program = strand.program if error.program is None else error.program
+            else:
                 error.add_note(f"in program {strand.program} of kernel {self.name}, on PE {strand.pe.number}")
             for program in self.resident.values():
                 program.wake(strand.now_ps)

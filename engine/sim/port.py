@@ -6,6 +6,7 @@ from typing import Protocol
 
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.site import Line
+from kprof.engine.sim.checking import Actor, Checks
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.scratchpad import Shape, Slot
@@ -36,6 +37,11 @@ class Port(Protocol):
     program: int
     source_id: int
     sources: dict[int, tuple[CodeType, int]]  # a cache for kernel languages: the source id at a bytecode offset
+
+    checks: Checks | None  # with `--check`, but never in a trial
+
+    def actor(self) -> Actor:
+        """Who is issuing commands, for `checks`."""
 
     def locate(self, line: Line) -> int:
         """The id to put in `source_id` for a line."""

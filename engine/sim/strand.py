@@ -13,8 +13,10 @@ from typing import Protocol
 
 import greenlet
 
+from kprof.engine.core.findings import Findings
 from kprof.engine.core.ops import ELEMENTWISE
 from kprof.engine.core.site import Line
+from kprof.engine.sim.checking import Actor, Checks
 from kprof.engine.sim.clock import Clock, Turn
 from kprof.engine.sim.costs import PS_PER_SECOND, Costs
 from kprof.engine.sim.detail import FULL_BYTES, RAW_ROW, Detail
@@ -49,6 +51,8 @@ class Hardware:
     def __init__(self, device: Device, recorder: Recorder) -> None:
         self.device = device
         self.recorder = recorder
+        self.findings = Findings(recorder)
+        self.checks: Checks | None = None  # with `--check`
         self.env = Clock()
         self.costs = Costs(device)
         self.fabric = Fabric(device)
@@ -71,6 +75,8 @@ class Hardware:
 class Run(Protocol):
     """What a strand needs to know of its launch."""
 
+    name: str
+    number: int
     detail: Detail
     error: BaseException | None
     seats: int  # how many of its programs a PE may hold
@@ -94,6 +100,7 @@ class Strand:
         "_vector_ps",
         "blocked",
         "books",
+        "checks",
         "crowded",
         "hardware",
         "kept",
@@ -123,6 +130,7 @@ class Strand:
         self._gemm_ps = self._vector_ps = 0  # when the commands that it has booked end
         self.now_ps = now_ps
         self.source_id = 0
+        self.checks = hardware.checks
         self.sources = hardware.sources
         self.locate: Callable[[Line], int] = hardware.recorder.source_id
         self.translate: Callable[[int, int], Mapping] = hardware.memory.translate
@@ -137,6 +145,10 @@ class Strand:
         self._rows, self._number, self._math = run.detail.spans, pe.number, hardware.math_commands
         self._dispatches = int(self._dispatch_ps > 0)
         self._turn = Turn(hardware.env, 2 + 2 * (pe.number * hardware.device.pe.warps + seat) + scheduler)
+
+    def actor(self) -> Actor:
+        line = self.hardware.recorder.line(self.source_id)
+        return Actor(self.run.number, self.run.name, self.program, line, self.now_ps)
 
     # Taking turns
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from kprof.engine.core.dtypes import DType
 from kprof.engine.sim import stuck
+from kprof.engine.sim.checking import Checks
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.language.listing import Command, Listing
 from kprof.engine.sim.machine import Job, Machine, Outcome
@@ -20,10 +21,10 @@ from kprof.trace.writer import Recorder
 MOST_COMMANDS = 2000
 
 
-def play(device: Device, memory: Memory, job: Job) -> Outcome:
+def play(device: Device, memory: Memory, job: Job, checks: Checks | None = None) -> Outcome:
     """Run a job alone on a machine that records nothing. If it cannot end, its error is a `Deadlock`."""
     machine = Machine(device, Recorder())
-    machine.memory = memory
+    machine.memory, machine.checks = memory, checks
     _, done = machine.launch(job, 0)
     machine.env.run()
     if not done.triggered:

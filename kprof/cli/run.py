@@ -25,6 +25,7 @@ _OPTIONS = [
     click.option("-o", "--output", metavar="FILE", help="The trace.  [default: <target's stem>.kprof]"),
     click.option("--device", metavar="NAME|FILE", help="See `kprof devices`.  [default: npu]"),
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override one field of the device."),
+    click.option("--check", is_flag=True, help="Also look for races, undefined reads, index overflow and NaNs."),
     click.option("--no-values", is_flag=True, help="Timing and placement only."),
     click.option("--tile-values", is_flag=True, help="Compute generated kernels tile by tile."),
     click.option(
@@ -86,6 +87,7 @@ def _run(
     output: str | None,
     device: str | None,
     settings: tuple[str, ...],
+    check: bool,
     no_values: bool,
     tile_values: bool,
     breaks: tuple[str, ...],
@@ -105,6 +107,7 @@ def _run(
         device="npu" if device is None else device,
         overrides=dict(map(_setting, settings)),
         values="none" if no_values else "tiles" if tile_values else "whole",
+        check=check,
         progress=headless and sys.stderr.isatty(),
         breakpoints=list(dict.fromkeys(map(_breakpoint, breaks))),
         debugged=not headless,

@@ -32,16 +32,17 @@ def capture(
     overrides: Mapping[str, object] | None = None,
     values: bool = True,
     tile_values: bool = False,
+    check: bool = False,
 ) -> Iterator[Run]:
     """Record the block to `path`. `device` is a name or a TOML file, and `overrides` changes its fields.
 
-    `values=False` is `--no-values`, and `tile_values=True` is `--tile-values`. Tensors from before the block
-    are uploaded when it uses them, and tensors from inside can be read afterwards.
+    `values=False` is `--no-values`, `tile_values=True` is `--tile-values`, and `check=True` is `--check`.
+    Tensors from before the block are uploaded when it uses them, and tensors from inside can be read afterwards.
     """
     if tile_values and not values:
         raise ValueError("tile_values computes values, so it cannot go with values=False")
     mode: ValueMode = "tiles" if tile_values else "whole" if values else "none"
-    recording = Recording(Path(path), device, overrides or {}, mode, sys.argv[0])
+    recording = Recording(Path(path), device, overrides or {}, mode, sys.argv[0], check)
     recording.runtime.collector.pause()
     run = Run(recording.writer.path)
     try:

@@ -32,7 +32,9 @@ def main() -> int:
     control.set_inheritable(False)
     try:
         model = ModelRun(request) if request.format else None  # first, so that a bad file costs no earlier trace
-        run = Recording(Path(request.output), request.device, request.overrides, request.values, request.script)
+        run = Recording(
+            Path(request.output), request.device, request.overrides, request.values, request.script, request.check
+        )
     except (DeviceError, ModelError, TraceError) as error:
         control.sendall(f"{error}\n".encode(errors="replace"))
         return REFUSED

@@ -25,6 +25,7 @@ class Recording:
         overrides: Mapping[str, object],
         values: ValueMode,
         target: str,
+        check: bool = False,
     ) -> None:
         device = load_device(device_name, overrides)
         if device.measured and values != "whole":
@@ -42,10 +43,11 @@ class Recording:
             topology=(device.chips, device.cubes, device.pes),
             clock="measured" if device.measured else "simulated",
             values=values,
+            checked=check,
         )
         self.ending: Callable[[], None] = lambda: None  # called after the last event, unless the run was interrupted
         self.closing = False  # the trace is being written out
-        self.runtime = Runtime(device, self.writer, values)
+        self.runtime = Runtime(device, self.writer, values, check)
         if device.measured and not self.runtime.compiler.native:
             note = (
                 "no C compiler was found (cc, or $CC), so kernels run on the NumPy oracle, and its times are measured"

@@ -27,6 +27,7 @@ class Request:
     device: str
     overrides: dict[str, str]
     values: Literal["whole", "tiles", "none"]
+    check: bool = False
     progress: bool = False
     folder: str = "."  # its working directory
     breakpoints: list[str] = field(default_factory=list)

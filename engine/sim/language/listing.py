@@ -7,6 +7,7 @@ from types import CodeType
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.errors import Deadlock
 from kprof.engine.core.site import Line
+from kprof.engine.sim.checking import Actor, Checks
 from kprof.engine.sim.memory import Extent, Mapping
 from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.port import Completion, Pipeline, Port
@@ -30,12 +31,16 @@ class Listing:
     """A `Port` with no time, no memory and no limit on its scratchpad."""
 
     def __init__(self, program: int, dispatch_cycles: int) -> None:
+        self.checks: Checks | None = None
         self.program, self.source_id = program, 0
         self.sources: dict[int, tuple[CodeType, int]] = {}
         self.free_bytes = 1 << 62
         self.commands: list[Command] = []
         self._dispatch_cycles = dispatch_cycles
         self._lines: list[Line | None] = [None]
+
+    def actor(self) -> Actor:
+        return Actor(0, "", self.program, self._line, 0)
 
     def locate(self, line: Line) -> int:
         self._lines.append(line)
