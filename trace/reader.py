@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from kprof.trace import schema, spans, totals
+from kprof.trace import opening, schema, spans, totals
 from kprof.trace.errors import TraceError
-from kprof.trace.migration import present_as_current
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
@@ -35,7 +34,7 @@ class Trace:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self._db = _connect(self.path)
+        self._db = opening.connect(self.path)
         self._version = -1
         self._meta: dict[str, Any] = {}
         self._locations: dict[int, Location] = {}
@@ -313,42 +312,3 @@ def _placed(launch: schema.Launch, rows: spans.Spans) -> spans.Spans:
     rows["end_ps"] += launch.start_ps
     rows["source_id"][rows["source_id"] == 0] = launch.source_id or 0
     return rows
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    if os.path.isdir(path):
-        raise TraceError(f"{path} is a folder, not a trace")
-    if not os.path.isfile(path):
-        raise TraceError(f"there is no file {path}; `kprof run` makes a trace")
-    try:
-        # Not mode=ro: after a killed run SQLite may have to roll a journal back. It falls back to reading
-        # by itself where the file is read-only.
-        db = sqlite3.connect(
-            f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None, check_same_thread=False
-        )
-    except sqlite3.Error as error:
-        raise TraceError(f"cannot open {path}: {error}") from None
-    try:
-        db.execute("PRAGMA trusted_schema = OFF")
-        (application,) = db.execute("PRAGMA application_id").fetchone()
-        (version,) = db.execute("PRAGMA user_version").fetchone()
-        (page_bytes,) = db.execute("PRAGMA page_size").fetchone()
-        if application == schema.APPLICATION_ID and version < schema.FORMAT_VERSION:
-            present_as_current(db)
-        db.execute("PRAGMA query_only = ON")
-    except sqlite3.Error as error:
-        problem = f"is not a kprof trace, or is damaged ({error})"
-    else:
-        size_bytes = path.stat().st_size
-        if not size_bytes:
-            problem = "is empty, not a kprof trace; `kprof run` makes one"
-        elif application != schema.APPLICATION_ID:
-            problem = "is not a kprof trace; `kprof run` makes one"
-        elif version > schema.FORMAT_VERSION:
-            problem = f"has format {version}, and this kprof reads up to {schema.FORMAT_VERSION}; upgrade it"
-        elif size_bytes % page_bytes:  # SQLite notices missing pages, but fills a short one with zeros
-            problem = "is damaged: its end is cut off"
-        else:
-            return db
-    db.close()
-    raise TraceError(f"{path} {problem}")

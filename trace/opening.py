@@ -1,0 +1,48 @@
+"""Opening a `.kprof` file for reading."""
+
+import sqlite3
+from pathlib import Path
+import os
+
+from kprof.trace import schema
+from kprof.trace.errors import TraceError
+from kprof.trace.migration import present_as_current
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    if os.path.isdir(path):
+        raise TraceError(f"{path} is a folder, not a trace")
+    if not os.path.isfile(path):
+        raise TraceError(f"there is no file {path}; `kprof run` makes a trace")
+    try:
+        # Not mode=ro: after a killed run SQLite may have to roll a journal back. It falls back to reading
+        # by itself where the file is read-only.
+        db = sqlite3.connect(
+            f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None, check_same_thread=False
+        )
+    except sqlite3.Error as error:
+        raise TraceError(f"cannot open {path}: {error}") from None
+    try:
+        db.execute("PRAGMA trusted_schema = OFF")
+        (application,) = db.execute("PRAGMA application_id").fetchone()
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        (page_bytes,) = db.execute("PRAGMA page_size").fetchone()
+        if application == schema.APPLICATION_ID and version < schema.FORMAT_VERSION:
+            present_as_current(db)
+        db.execute("PRAGMA query_only = ON")
+    except sqlite3.Error as error:
+        problem = f"is not a kprof trace, or is damaged ({error})"
+    else:
+        size_bytes = path.stat().st_size
+        if not size_bytes:
+            problem = "is empty, not a kprof trace; `kprof run` makes one"
+        elif application != schema.APPLICATION_ID:
+            problem = "is not a kprof trace; `kprof run` makes one"
+        elif version > schema.FORMAT_VERSION:
+            problem = f"has format {version}, and this kprof reads up to {schema.FORMAT_VERSION}; upgrade it"
+        elif size_bytes % page_bytes:  # SQLite notices missing pages, but fills a short one with zeros
+            problem = "is damaged: its end is cut off"
+        else:
+            return db
+    db.close()
+    raise TraceError(f"{path} {problem}")
