@@ -37,6 +37,7 @@ def report_json(trace: Trace) -> Json:
         "device": trace.device,
         "clock": trace.clock,
         "values": trace.values,
+        "checked": trace.checked,
         "time_ns": trace.time_ns,
         "setup_ns": trace.setup_ns,
         "peak_bytes": trace.peak_bytes,
@@ -109,6 +110,9 @@ def _finding_json(trace: Trace, finding: schema.Finding) -> Json:
         "severity": finding.severity,
         "message": finding.message,
         "time_ns": finding.time_ps / 1000,
+        "hint": finding.hint,
+        "count": finding.repeats + 1,
         "kernel": finding.launch_id,
+        "program": finding.program,
         "sources": [source_json(where) for where in trace.finding_locations(finding)],
     }

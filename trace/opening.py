@@ -1,8 +1,8 @@
 """Opening a `.kprof` file for reading."""
 
+import os
 import sqlite3
 from pathlib import Path
-import os
 
 from kprof.trace import schema
 from kprof.trace.errors import TraceError

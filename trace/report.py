@@ -37,8 +37,9 @@ def _markdown(trace: Trace) -> str:
         blocks.append(["### Findings"])
     for finding in findings:
         where = ", ".join(map(str, trace.finding_locations(finding)))
-        heading = f"**{tables.escaped(f'{finding.severity}: {finding.kind}')}**"
+        heading = f"**{tables.escaped(f'{finding.severity}: {finding.kind}')}**{summary.times(finding)}"
         blocks += [[f"{heading} at {tables.escaped(where)}" if where else heading], tables.fenced(finding.message)]
+        blocks += [[f"Try: {tables.escaped(finding.hint)}"]] if finding.hint else []
     return _joined(blocks)
 
 

@@ -2,10 +2,11 @@
 
 import os
 
-from kprof.trace import text, totals
+from kprof.trace import schema, text, totals
 from kprof.trace.reader import Trace
 
 _TOP_KERNELS = 3
+_TOP_FINDINGS = 10
 _ENDINGS = {
     "running": "incomplete: the run was killed, or is still going",
     "failed": "incomplete: the {} failed",
@@ -49,11 +50,22 @@ def headline(trace: Trace) -> list[str]:
     return [text.printable(line) for line in lines]
 
 
-def finding_lines(trace: Trace) -> list[str]:
-    lines = []
-    for finding in trace.findings:
+def times(finding: schema.Finding) -> str:
+    """What follows the kind of a finding that was repeated."""
+    return f" ×{finding.repeats + 1:,}" if finding.repeats else ""
+
+
+def finding_lines(trace: Trace, most: int | None = None) -> list[str]:
+    """Errors first."""
+    lines, findings = [], sorted(trace.findings, key=lambda finding: finding.severity != "error")
+    for finding in findings[:most]:
         first, *rest = finding.message.split("\n")
-        lines += [f"  {finding.severity}: {finding.kind}: {first}", *(f"  {line}" for line in rest)]
+        lines += [f"  {finding.severity}: {finding.kind}{times(finding)}: {first}", *(f"  {line}" for line in rest)]
+        lines += [f"    try: {finding.hint}"] if finding.hint else []
+    if most is not None and len(findings) > most:
+        lines.append(f"  and {text.counted(len(findings) - most, 'more finding')}, which `kprof report` lists")
+    if trace.checked and not findings:
+        lines.append(f"  checks   found nothing{'' if trace.complete else ' in the part that ran'}")
     return [text.printable(line) for line in lines]
 
 
@@ -68,4 +80,4 @@ def summary(trace: Trace) -> str:
         f"{text.printable(name)} ×{count:,}"
         for at, (name, count, time_ps) in enumerate(ranked[:_TOP_KERNELS])
     ]
-    return "\n".join([*headline(trace), *top, *finding_lines(trace)])
+    return "\n".join([*headline(trace), *top, *finding_lines(trace, _TOP_FINDINGS)])

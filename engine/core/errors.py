@@ -35,6 +35,8 @@ class Fault(KprofError):
     ) -> None:
         super().__init__(message)
         self.hint, self.program = hint, program
+        if hint:
+            self.add_note(f"try: {hint}")
         self.sources = tuple(dict.fromkeys(source for source in sources if source))
         self.recorded = False
 

@@ -143,7 +143,10 @@ class _Timeline:
             finding.kind,
             severity=finding.severity,
             message=finding.message,
+            hint=finding.hint,
+            count=finding.repeats + 1,
             kernel=finding.launch_id,
+            program=finding.program,
             source=", ".join(map(str, self._trace.finding_locations(finding))),
         )
 

@@ -26,6 +26,10 @@ class Entry:
         """A glyph and an ink."""
         return ("✗", "bad") if self.severity == "error" else ("!", "waiting")
 
+    @property
+    def count(self) -> int:
+        return self.finding.repeats + 1 if self.finding else 1
+
 
 def count_entries(progress: Progress) -> int:
     return progress.findings + bool(progress.error)

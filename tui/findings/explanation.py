@@ -38,6 +38,11 @@ class ExplanationPane(_EntryPane):
                 rows = [line((f"{glyph} {entry.kind}", ink)), *wrapped(where, width)]
             for paragraph in entry.message.rstrip().expandtabs(4).split("\n"):
                 rows += _folded(paragraph, width)
+            if entry.count > 1:
+                rows += wrapped(f"It happened {entry.count:,} times, and this was the first.", width)
+            if entry.finding and entry.finding.hint:
+                advice = wrapped(entry.finding.hint, width - 5, "plain")
+                rows += [Text(), *(line(("     " if at else "Try  ", "good"), row) for at, row in enumerate(advice))]
             self.set_rows(rows)
 
 

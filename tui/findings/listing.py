@@ -14,14 +14,20 @@ from kprof.tui.lines import cell, line, wrapped
 from kprof.tui.panes.choices import ChoicesPane
 from kprof.tui.selection import Go
 
-_CHECKS = {
-    "out-of-bounds": "a tile kernel reaches outside its argument, or an index outside its tensor",
+_ALWAYS = {
+    "out-of-bounds": "a kernel reaches outside its argument, or an index outside its tensor",
     "deadlock": "a queue, the host or a program waits for what can never come",
     "assertion": "an assertion in a Triton kernel fails",
-    "out-of-memory": "no HBM has room for a buffer or an arena",
+    "out-of-memory": "an HBM has no room for a buffer, or a scratchpad for a tile",
     "script failed": "an exception, or an exit status other than 0",
 }
-_ROOMY_COLUMNS = 110
+_WITH_CHECK = {
+    "race": "nothing orders two accesses to an element, and one is a write",
+    "undefined-read": "a value that nothing has set reaches an output, an address or a branch",
+    "overflow": "an integer offset wraps",
+    "nan": "an op makes a NaN from inputs that had none",
+}
+_ROOMY_COLUMNS = 120
 
 
 class FindingsPane(ChoicesPane):
@@ -46,10 +52,10 @@ class FindingsPane(ChoicesPane):
         self.count = count_entries(frame.progress)
         self.set_titles(self.TITLE, subtitle=f"{self.chosen + 1} of {self.count:,}" if self.count else "")
         if self.count:
-            heads = self._cells("severity", "kind", "time", "kernel", "lines")
+            heads = self._cells("level", "kind", "count", "time", "kernel", "lines")
             self.head = [line(("    " + "".join(heads) + "summary" * self._roomy, "muted"))]
         else:
-            self.head = _nothing_found(frame, self.room.width)
+            self.head = _nothing_found(frame, self.trace.checked, self.room.width)
         self.set_extent(self.count)
 
     def follow(self, frame: Frame) -> None:
@@ -60,11 +66,12 @@ class FindingsPane(ChoicesPane):
         entry = read_entry(self.trace, self.frame.progress, index)
         glyph, ink = entry.look
         kernel = f"{entry.launch.id} {entry.launch.name}" if entry.launch else "–"
-        cells = self._cells(entry.severity, entry.kind, text.duration(entry.time_ps), kernel, _lines(entry))
+        count = f"{entry.count:,}" if entry.count < 100_000 else f"{entry.count // 1000:,}k"
+        cells = self._cells(entry.severity, entry.kind, count, text.duration(entry.time_ps), kernel, _lines(entry))
         row = line(
             ("› " if index == self.chosen else "  ", "accent"),
             (f"{glyph} ", ink),
-            *zip(cells, (ink, "strong", "plain", "plain", "accent"), strict=True),
+            *zip(cells, (ink, "strong", "muted", "plain", "plain", "accent"), strict=True),
             (entry.summary[: self.room.width * self._roomy], "muted"),
         )
         return self.lit(row, index)
@@ -86,12 +93,13 @@ class FindingsPane(ChoicesPane):
     def _roomy(self) -> bool:
         return self.room.width >= _ROOMY_COLUMNS
 
-    def _cells(self, severity: str, kind: str, time: str, kernel: str, lines: str) -> list[str]:
-        rest = 22 if self._roomy else self.room.width - 55
+    def _cells(self, severity: str, kind: str, count: str, time: str, kernel: str, lines: str) -> list[str]:
+        rest = 22 if self._roomy else self.room.width - 61
         return [
-            cell(severity, 9),
+            cell(severity, 8),
             cell(kind, 14),
-            f"{time:>8}  ",
+            f"{count:>6}",
+            f"{time:>9}  ",
             cell(kernel, 16) + "  ",
             cell(lines, rest) + "  " * self._roomy,
         ]
@@ -103,13 +111,16 @@ def _lines(entry: Entry) -> str:
     return ", ".join(str(where.line if last and last.file == where.file else where) for last, where in pairs) or "–"
 
 
-def _nothing_found(frame: Frame, width: int) -> list[Text]:
+def _nothing_found(frame: Frame, checked: bool, width: int) -> list[Text]:
     verdicts = {"finished": ("✓ No findings.", "good"), "running": ("No findings so far.", "accent")}
     verdict, ink = verdicts.get(
         frame.progress.status, ("No findings in the part of the run that was recorded.", "waiting")
     )
-    rows = [Text(), *wrapped(verdict, width, ink), Text(), line(("What is looked for", "strong"))]
-    for kind, meaning in _CHECKS.items():
-        for at, part in enumerate(wrapped(meaning, width - 17)):
-            rows.append(line("  ", cell("" if at else kind, 15), part))
+    rows = [Text(), *wrapped(verdict, width, ink)]
+    lists = {"What is looked for": _ALWAYS | _WITH_CHECK if checked else _ALWAYS}
+    for title, kinds in (lists if checked else lists | {"What a run with --check adds": _WITH_CHECK}).items():
+        rows += [Text(), line((title, "strong"))]
+        for kind, meaning in kinds.items():
+            for at, part in enumerate(wrapped(meaning, width - 18)):
+                rows.append(line("  ", cell("" if at else kind, 16), part))
     return rows
