@@ -74,6 +74,7 @@ def choose_tiling(geometry: Geometry, device: Device) -> Tiling:
                 + (f"; its reduced axes cannot be cut, since {whole}" if whole else "")
             ),
             program.line(len(program.ops) - 1),
+            hint="make its tiles or reduced axes smaller, or take a larger scratchpad with --set pe.scratchpad=SIZE",
         )
     return tiling
 

@@ -1,7 +1,9 @@
 """Device memory for buffers and arenas, from allocation until their last queued use is done."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import OutOfMemory
@@ -11,9 +13,10 @@ from kprof.engine.hcq.schedule import SPREAD
 from kprof.engine.planner.plan import Plan
 from kprof.engine.sim.memory import HOST, Extent, Mapping, Stripes
 from kprof.engine.sim.strand import Hardware
+from kprof.engine.sim.tenants import Tenant
 from kprof.trace import schema, text
 
-_LISTED = 8
+_LISTED, _NAMED = 8, 3
 
 
 class Allocator:
@@ -36,6 +39,7 @@ class Allocator:
         if mapping is None:
             raise self._no_room(f"{spec.name} ({_size(spec)})", bool(spec.split), spec.line, [])
         block = self._block(spec.name, mapping, [self._memory_row(extent.hbm) for extent in mapping.extents], now_ps)
+        self._memory.tenants.open(mapping.address, mapping.size_bytes)
         buffer = self._tenant(spec, block, mapping, mapping.address, 0)
         self.begin(buffer, now_ps)
         return buffer
@@ -64,6 +68,8 @@ class Allocator:
         if buffer.rows:
             return
         spec, extents = buffer.spec, buffer.mapping.extents
+        tenant = Tenant(spec.name, buffer.address, spec.size_bytes, spec.dtype.itemsize, spec.line, not spec.pinned)
+        self._memory.tenants.enter(buffer.block.mapping.address, buffer.id, tenant)
         for part, (extent, arena) in enumerate(zip(extents, buffer.block.arenas, strict=False)):
             row = schema.Buffer(
                 id=buffer.id + part,
@@ -103,10 +109,12 @@ class Allocator:
             self._recorder.put(row._replace(end_ps=end_ps))
         del self.live[buffer.id]
         self._freed(buffer)
+        self._memory.tenants.leave(block.mapping.address, buffer.id)
         block.tenants -= 1
         if not block.tenants:
             self._messages.send("unmap", block.name, block.mapping, end_ps)
             self._memory.free(block.mapping)
+            self._memory.tenants.close(block.mapping.address)
             for arena in () if buffer.spec.pinned else block.arenas:
                 self._recorder.put(arena._replace(end_ps=end_ps))
 
@@ -118,6 +126,7 @@ class Allocator:
             id, title = self._recorder.next_id(schema.Arena), name if plain == kind else f"{name}@hbm{hbm}"
             rows.append(schema.Arena(id, title, plain, *plan.arenas[kind], now_ps, None, *place))
             self._recorder.put(rows[-1])
+        self._memory.tenants.open(mapping.address, mapping.size_bytes, name)
         return self._block(name, mapping, rows, now_ps)
 
     def _block(self, name: str, mapping: Mapping, arenas: list[schema.Arena], now_ps: int) -> Block:
@@ -148,26 +157,55 @@ class Allocator:
         return self._memories[hbm]
 
     def _no_room(self, what: str, spread: bool, line: Line | None, peak: list[BufferSpec]) -> OutOfMemory:
-        device, others = self._device, [buffer.spec for buffer in self.live.values()]
-        advice = "Drop tensors sooner, " + ("shard them, " if device.cube_count > 1 and not spread else "")
+        device, blocks = self._device, {buffer.block: buffer.spec for buffer in self.live.values()}
+        # What a block takes, and not what its buffers hold: temporaries share bytes, and replicas take them twice.
+        others = [
+            (spec.line if spec.pinned else None, spec.name if spec.pinned else f"the arena {block.name}", size_bytes)
+            for block, spec in blocks.items()
+            if (size_bytes := sum(extent.size_bytes for extent in block.mapping.extents if extent.hbm != HOST))
+        ]
+        in_arena, on_device = _by_line([(spec.line, spec.name, spec.size_bytes) for spec in peak]), _by_line(others)
+        largest = max((end - start for free in self._memory.physical for start, end in free.blocks), default=0)
         return OutOfMemory(
             f"{'not every' if spread else 'no'} HBM has room for {what} at {describe(line)}: each holds "
-            f"{text.size(device.hbm.capacity)}, and {text.size(self._memory.used_bytes)} are in use. {advice}"
-            f"or try a larger device with --set {'memory' if device.measured else 'hbm.capacity'}=SIZE."
-            f"{_listed('Live in the arena at its peak', peak)}{_listed('Live on the device', others)}",
+            f"{text.size(device.hbm.capacity)}, {text.size(self._memory.used_bytes)} are in use, and the largest "
+            f"free range is {text.size(largest)}"
+            f"{_listed('Live in the arena at its peak', in_arena)}{_listed('Live on the device', on_device)}",
             line,
-            *(spec.line for spec in _largest(peak)),
+            *(each.line for each in (*in_arena[:_LISTED], *on_device[:_LISTED])),
+            hint=f"drop tensors sooner, {'shard them, ' if device.cube_count > 1 and not spread else ''}"
+            f"or take a larger device with --set {'memory' if device.measured else 'hbm.capacity'}=SIZE",
         )
 
 
-def _largest(specs: list[BufferSpec]) -> list[BufferSpec]:
-    return sorted(specs, key=lambda spec: -spec.size_bytes)[:_LISTED]
+class _Share(NamedTuple):
+    """The live buffers that one line made."""
+
+    line: Line | None
+    names: list[str]
+    size_bytes: int
+
+    def __str__(self) -> str:
+        more = f" + {len(self.names) - _NAMED:,} more" if len(self.names) > _NAMED else ""
+        origin = f", from {describe(self.line)}" if self.line else ""
+        return f"{' + '.join(self.names[:_NAMED])}{more}, {text.size(self.size_bytes)}{origin}"
 
 
-def _listed(title: str, specs: list[BufferSpec]) -> str:
-    lines = [f"\n  {spec.name}, {_size(spec)}, from {describe(spec.line)}" for spec in _largest(specs)]
-    more = f"\n  and {len(specs) - _LISTED:,} more" if len(specs) > _LISTED else ""
-    return f"\n{title}:{''.join(lines)}{more}" if specs else ""
+def _by_line(live: list[tuple[Line | None, str, int]]) -> list[_Share]:
+    """The largest come first."""
+    groups: dict[Line | None, list[tuple[str, int]]] = defaultdict(list)
+    for line, name, size_bytes in sorted(live, key=lambda each: -each[2]):
+        groups[line].append((name, size_bytes))
+    shares = [_Share(line, [name for name, _ in of], sum(size for _, size in of)) for line, of in groups.items()]
+    return sorted(shares, key=lambda share: -share.size_bytes)
+
+
+def _listed(title: str, shares: list[_Share]) -> str:
+    lines = [f"\n{title}:", *map(str, shares[:_LISTED])]
+    if rest := shares[_LISTED:]:
+        size = text.size(sum(each.size_bytes for each in rest))
+        lines.append(f"and {size} from {text.counted(len(rest), 'other line')}")
+    return "\n  ".join(lines) if shares else ""
 
 
 def _size(spec: BufferSpec) -> str:

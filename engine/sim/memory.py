@@ -10,6 +10,7 @@ import numpy as np
 
 from kprof.engine.core.dtypes import Array, DType
 from kprof.engine.sim.device import Device
+from kprof.engine.sim.tenants import Tenants
 
 ALIGNMENT = 256
 HOST = -1  # in place of an HBM's number: the host's memory
@@ -77,6 +78,7 @@ class Mapping:
     def __post_init__(self) -> None:
         self.hbm = self.extents[0].hbm if len(self.extents) == 1 else None  # the one place where it lies
         self.changes = 0  # the writes that changed it, or may have
+        self.is_freed = False
         self._borrowed = False
 
     @cached_property
@@ -102,11 +104,15 @@ class Mapping:
 
 
 class Memory:
-    """Every PE's MMU translates through this one table."""
+    """Every PE's MMU translates through this one table.
+
+    A virtual range is not given out twice until all of them have been, so a stale address leads to no newer buffer.
+    """
 
     def __init__(self, device: Device) -> None:
         self.virtual = FreeList(_VIRTUAL_START, _VIRTUAL_END)
         self.physical = [FreeList(0, device.hbm.capacity) for _ in range(device.cube_count)]
+        self.tenants = Tenants()
         self.used_bytes = 0
         self.peak_bytes = 0  # the most in use since a script last reset it
         self._addresses: list[int] = []
@@ -137,7 +143,7 @@ class Memory:
     def free(self, mapping: Mapping) -> None:
         del self._addresses[bisect.bisect_left(self._addresses, mapping.address)]
         del self._mappings[mapping.address]
-        self.virtual.give(mapping.address, padded(mapping.size_bytes))
+        mapping.is_freed = True
         self._give(mapping.extents)
 
     def translate(self, address: int, size_bytes: int) -> Mapping:
@@ -150,6 +156,10 @@ class Memory:
 
     def _map(self, size_bytes: int, extents: list[Extent], stripes: Stripes | None) -> Mapping | None:
         address = self.virtual.take(padded(size_bytes))
+        if address is None:
+            ends = [start + padded(self._mappings[start].size_bytes) for start in self._addresses]
+            self.virtual.blocks = list(zip([_VIRTUAL_START, *ends], [*self._addresses, _VIRTUAL_END], strict=True))
+            address = self.virtual.take(padded(size_bytes))
         if address is None:
             self._give(extents)
             return None

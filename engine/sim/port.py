@@ -10,6 +10,7 @@ from kprof.engine.sim.checking import Actor, Checks
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.scratchpad import Shape, Slot
+from kprof.engine.sim.tenants import Tenants
 
 
 class Completion:
@@ -39,6 +40,7 @@ class Port(Protocol):
     sources: dict[int, tuple[CodeType, int]]  # a cache for kernel languages: the source id at a bytecode offset
 
     checks: Checks | None  # with `--check`, but never in a trial
+    tenants: Tenants  # the buffer at each address
 
     def actor(self) -> Actor:
         """Who is issuing commands, for `checks`."""

@@ -1,6 +1,6 @@
 """A program resident on a PE: its scratchpad, its composites, its locks and its spins."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -18,6 +18,8 @@ from kprof.engine.sim.scratchpad import Scratchpad, Shape, Slot
 from kprof.engine.sim.strand import Cancelled, Hardware, Run, Strand
 from kprof.trace import text
 from kprof.trace.spans import Kind
+
+_LISTED, _KINDS = 10, 3
 
 
 @dataclass
@@ -95,19 +97,25 @@ class Program(Strand):
         return slot
 
     def _overflow(self, size_bytes: int, shape: Shape, dtype: DType) -> OutOfMemory:
-        line_of = self.hardware.recorder.line
-        alike = Counter((slot.size_bytes, slot.shape, slot.dtype, slot.source_id) for slot in self.pad.slots)
-        groups = sorted(alike.items(), key=lambda group: -group[0][0] * group[1])
-        tiles = [
-            f"\n  {count} × {kind}{list(dims)}, {text.size(count * size)}, from {describe(line_of(source))}"
-            for (size, dims, kind, source), count in groups[:10]
-        ]
-        return OutOfMemory(
+        by_line: dict[Line | None, list[Slot]] = defaultdict(list)
+        for slot in self.pad.slots:
+            by_line[self.hardware.recorder.line(slot.source_id)].append(slot)
+        groups = sorted(by_line.items(), key=lambda group: -_bytes(group[1]))
+        listed = [f"{_kinds(of)}, {text.size(_bytes(of))}, from {describe(line)}" for line, of in groups[:_LISTED]]
+        if rest := groups[_LISTED:]:
+            size = text.size(sum(_bytes(of) for _, of in rest))
+            listed.append(f"and {size} from {text.counted(len(rest), 'other line')}")
+        head = (
             f"{self.run.name}, program {self.program}: a tile {dtype}{list(shape)} of {text.size(size_bytes)} at "
-            f"{describe(self.line)} does not fit in the scratchpad of {text.size(self.pad.capacity)}. "
-            f"Use smaller tiles, or drop some sooner. Live tiles:{''.join(tiles) or ' none'}",
+            f"{describe(self.line)} does not fit in the scratchpad of {text.size(self.pad.capacity)}. Live tiles:"
+        )
+        is_too_large = size_bytes > self.pad.capacity
+        return OutOfMemory(
+            "\n  ".join([head, *listed]) if listed else f"{head} none",
             self.line,
-            *(line_of(source) for (*_, source), _ in groups[:10]),
+            *(line for line, _ in groups[:_LISTED]),
+            hint=f"use smaller tiles, {'walking the data in a loop' if is_too_large else 'drop some sooner'}, "
+            "or take a larger scratchpad with --set pe.scratchpad=SIZE",
         )
 
     def pipeline(self, stages: int) -> Pipeline:
@@ -205,3 +213,13 @@ class Program(Strand):
                 if not watchers[mapping]:
                     del watchers[mapping]
         self.check()
+
+
+def _bytes(slots: list[Slot]) -> int:
+    return sum(slot.size_bytes for slot in slots)
+
+
+def _kinds(slots: list[Slot]) -> str:
+    alike = Counter((slot.dtype, slot.shape) for slot in sorted(slots, key=lambda slot: -slot.size_bytes))
+    kinds = [f"{count} × {dtype}{list(shape)}" for (dtype, shape), count in alike.items()]
+    return " + ".join(kinds[:_KINDS]) + (" + others" if len(kinds) > _KINDS else "")

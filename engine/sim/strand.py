@@ -116,6 +116,7 @@ class Strand:
         "shared",
         "source_id",
         "sources",
+        "tenants",
         "translate",
     )
 
@@ -134,6 +135,7 @@ class Strand:
         self.sources = hardware.sources
         self.locate: Callable[[Line], int] = hardware.recorder.source_id
         self.translate: Callable[[int, int], Mapping] = hardware.memory.translate
+        self.tenants = hardware.memory.tenants
         self.blocked: tuple[Kind, int] | None = None  # its wait and that wait's name, while it has no end
         self.kept: list[FrameType] | None = None  # a debugger's hold on its kernel's frame, which outlasts the return
         self.last_write = (0, -1)  # when its writes end, and the argument of the last

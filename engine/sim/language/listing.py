@@ -12,6 +12,7 @@ from kprof.engine.sim.memory import Extent, Mapping
 from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.port import Completion, Pipeline, Port
 from kprof.engine.sim.scratchpad import Shape, Slot
+from kprof.engine.sim.tenants import Tenant, Tenants
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class Listing:
 
     def __init__(self, program: int, dispatch_cycles: int) -> None:
         self.checks: Checks | None = None
+        self.tenants: Tenants = _Anywhere()
         self.program, self.source_id = program, 0
         self.sources: dict[int, tuple[CodeType, int]] = {}
         self.free_bytes = 1 << 62
@@ -110,6 +112,11 @@ class Listing:
 
     def _add(self, command: Command) -> None:
         self.commands.append(command)
+
+
+class _Anywhere(Tenants):
+    def holding(self, allocation: int, start: int, stop: int) -> Tenant:
+        return Tenant("memory", start, stop - start, 1, None, False)
 
 
 class _Unstaged:
