@@ -13,6 +13,7 @@ from kprof.engine.frontends.triton.running import line, running
 from kprof.engine.frontends.triton.types import Shape
 from kprof.engine.frontends.triton.values import Affine, Box, Pointer, reach, tensor
 from kprof.engine.sim.costs import contiguous_run
+from kprof.engine.sim.footprint import Footprint
 from kprof.engine.sim.mmu import Access, Dims
 from kprof.engine.sim.scratchpad import Slot
 from kprof.trace import text
@@ -103,6 +104,16 @@ class Lanes:
         if (window := self._window) is None:
             return np.ndarray(data.size // size, kind, data, 0, size)
         return np.ndarray(window.shape, kind, data, self._first * size, window.strides)
+
+    def footprint(self) -> Footprint | None:
+        """What the checks are told of, if it is known to touch anything. It has the shape of the active lanes."""
+        if not (self.count and self.is_known):
+            return None
+        argument, size = self.pointer.argument, self._size
+        whose = argument.name, argument.address + argument.origin, argument.mapping, size
+        if window := self._window:
+            return Footprint(*whose, argument.address + self._first * size, window.shape, window.strides)
+        return Footprint(*whose, argument.address, self.where.shape, offsets=np.asarray(self.where * size))
 
     def move(self, write: bool, slot: Slot | None, is_atomic: bool = False) -> None:
         """Issue its DMA, on the line that was last marked.

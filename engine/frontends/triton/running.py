@@ -34,11 +34,11 @@ class Launched:
 
 
 class Running:
-    __slots__ = ("ids", "is_kernel", "launch", "port", "seen")
+    __slots__ = ("checks", "ids", "is_kernel", "launch", "port", "seen")
 
     def __init__(self, port: Port, launch: Launched, is_kernel: bool = True) -> None:
         (x, y, _), number = launch.grid, port.program
-        self.port, self.launch, self.is_kernel = port, launch, is_kernel
+        self.port, self.launch, self.is_kernel, self.checks = port, launch, is_kernel, port.checks
         self.ids = (number % x, number // x % y, number // (x * y))
         #: In a `while` loop: the memory that this turn has read, with its name and its count of changes then.
         self.seen: dict[Mapping, tuple[str, int]] | None = None

@@ -11,6 +11,7 @@ import numpy as np
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.frontends.triton import types
+from kprof.engine.frontends.triton.checks import accesses
 from kprof.engine.frontends.triton.commands import common_shape, method, stretched
 from kprof.engine.frontends.triton.lanes import Lanes
 from kprof.engine.frontends.triton.language.arithmetic import cast
@@ -19,6 +20,7 @@ from kprof.engine.frontends.triton.language.memory import checked, read, write
 from kprof.engine.frontends.triton.running import refusal, running
 from kprof.engine.frontends.triton.types import dtype
 from kprof.engine.frontends.triton.values import Pointer, Tile, tensor
+from kprof.engine.sim.checking import Ordering
 
 _HALVES = (types.float16, types.bfloat16)
 #: How each makes the new value from the old one and its operands, and the types that it takes.
@@ -38,13 +40,18 @@ _ATOMICS: dict[str, tuple[Callable[..., Any], tuple[dtype, ...]]] = {
     ),
 }
 #: Whether each acquires, and whether it releases.
-_ORDERINGS = {"relaxed": (False, False), "acquire": (True, False), "release": (False, True), "acq_rel": (True, True)}
+_ORDERINGS: dict[Ordering, tuple[bool, bool]] = {
+    "relaxed": (False, False),
+    "acquire": (True, False),
+    "release": (False, True),
+    "acq_rel": (True, True),
+}
 
 
-def _ordering(verb: str, sem: str | None, scope: str | None) -> tuple[bool, bool]:
+def _ordering(verb: str, sem: Any, scope: str | None) -> Ordering:
     if (sem or "acq_rel") not in _ORDERINGS or (scope or "gpu") not in ("gpu", "cta", "sys"):
         raise refusal(f"{verb}: sem is one of {', '.join(_ORDERINGS)}, and scope one of gpu, cta, sys")
-    return _ORDERINGS[sem or "acq_rel"]
+    return sem or "acq_rel"
 
 
 def update(op: str, lanes: Lanes, given: tuple[Any, ...], sem: str | None = None, scope: str | None = None) -> Tile:
@@ -53,7 +60,7 @@ def update(op: str, lanes: Lanes, given: tuple[Any, ...], sem: str | None = None
     (combine, allowed), kind, shape, argument = _ATOMICS[op], pointer.dtype.element_ty, pointer.shape, pointer.argument
     if kind not in allowed:
         raise refusal(f"{verb} works on {', '.join(map(str, allowed))}, not on {kind}")
-    acquires, releases = _ordering(verb, sem, scope)
+    acquires, releases = _ORDERINGS[ordering := _ordering(verb, sem, scope)]
     operands = [stretched(verb, cast(each, kind), shape) for each in given]
     run.mark()
     slot = run.port.reserve(math.prod(shape) * kind.itemsize, shape, kind.engine)
@@ -76,6 +83,11 @@ def update(op: str, lanes: Lanes, given: tuple[Any, ...], sem: str | None = None
             run.port.changed(argument.mapping)
     elif argument.bytes is not None and not run.launch.dry:
         argument.spoiled, argument.bytes = True, None
+    if run.checks is not None:
+        wrote: Array | bool = True
+        if op == "cas" and old is not None:
+            wrote = np.asarray(old.view(f"u{kind.itemsize}") == arrays[0].view(f"u{kind.itemsize}"))
+        accesses.storing(run.checks, lanes, None, ordering, wrote)
     lanes.move(False, slot)
     if acquires:
         run.port.use(slot)
@@ -132,8 +144,8 @@ def atomic_cas(pointer: Any, cmp: Any, val: Any, sem: str | None = None, scope: 
 
 @method
 def atomic_load(pointer: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> tensor:
-    acquires, _ = _ordering("atomic_load", sem, scope)
-    loaded = read(checked("atomic_load", pointer, mask), None)
+    acquires, _ = _ORDERINGS[_ordering("atomic_load", sem, scope)]
+    loaded = read(checked("atomic_load", pointer, mask), None, "acquire" if acquires else "relaxed")
     if acquires and loaded._slot is not None:
         running().port.use(loaded._slot)
     return loaded
@@ -142,7 +154,8 @@ def atomic_load(pointer: Any, mask: Any = None, sem: str | None = None, scope: s
 @method
 def atomic_store(pointer: Any, val: Any, mask: Any = None, sem: str | None = None, scope: str | None = None) -> None:
     lanes, run = _lanes("atomic_store", pointer, val, mask), running()
-    if _ordering("atomic_store", sem, scope)[1]:
+    _, releases = _ORDERINGS[_ordering("atomic_store", sem, scope)]
+    if releases:
         run.mark()
         run.port.wait(None)
-    write(lanes, val)
+    write(lanes, val, "release" if releases else "relaxed")

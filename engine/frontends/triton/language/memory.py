@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from kprof.engine.frontends.triton import types
+from kprof.engine.frontends.triton.checks import accesses
 from kprof.engine.frontends.triton.commands import common_shape, exported, method, stretched
 from kprof.engine.frontends.triton.lanes import Lanes
 from kprof.engine.frontends.triton.language.arithmetic import cast, known
 from kprof.engine.frontends.triton.language.blocks import BlockPointer, padding
 from kprof.engine.frontends.triton.running import refusal, running
 from kprof.engine.frontends.triton.values import Box, Pointer, Tile, as_tensor, tensor
+from kprof.engine.sim.checking import Ordering
 
 
 @exported
@@ -74,7 +76,8 @@ def checked(verb: str, pointer: Any, mask: Any) -> Lanes:
     return Lanes(verb, pointer, mask)
 
 
-def read(lanes: Lanes, other: Any) -> Tile:
+def read(lanes: Lanes, other: Any, ordering: Ordering | None = None) -> Tile:
+    """It has an ordering if it is atomic."""
     pointer, run = lanes.pointer, running()
     kind, shape = pointer.dtype.element_ty, pointer.shape
     is_whole = lanes.active is ... and lanes.count
@@ -83,6 +86,8 @@ def read(lanes: Lanes, other: Any) -> Tile:
     run.mark()
     slot = run.port.reserve(math.prod(shape) * kind.itemsize, shape, kind.engine)
     lanes.move(False, slot)
+    if run.checks is not None:
+        accesses.loading(run.checks, lanes, ordering)
     memory = pointer.argument.bytes
     if memory is None or not lanes.is_known:
         return Tile(kind, shape, None, slot)
@@ -96,11 +101,13 @@ def read(lanes: Lanes, other: Any) -> Tile:
     return Tile(kind, shape, data, slot)
 
 
-def write(lanes: Lanes, value: Any) -> None:
+def write(lanes: Lanes, value: Any, ordering: Ordering | None = None) -> None:
     argument, run = lanes.pointer.argument, running()
     stored = stretched("store", cast(value, lanes.pointer.dtype.element_ty), lanes.pointer.shape)
     run.mark()
     lanes.move(True, stored._slot)
+    if run.checks is not None:
+        accesses.storing(run.checks, lanes, stored._data, ordering)
     if run.launch.dry or not lanes.count or argument.bytes is None:
         return
     if (data := stored._data) is None or not lanes.is_known:

@@ -1,0 +1,1 @@
+"""What `--check` adds to a Triton kernel."""
