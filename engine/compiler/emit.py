@@ -8,10 +8,10 @@ from kprof.engine.compiler.fusion import CONTRACTIONS, INLINE, Group
 from kprof.engine.compiler.naming import kernel_name
 from kprof.engine.core import ops, symbolic
 from kprof.engine.core.dtypes import BOOL, I64
-from kprof.engine.core.site import Line, Site
+from kprof.engine.core.site import Site
 from kprof.engine.core.symbolic import Atom, Size, Sym
 from kprof.engine.graph.build import Picks
-from kprof.engine.graph.node import Node, Operand
+from kprof.engine.graph.node import Maker, Node, Operand
 from kprof.engine.graph.view import dense
 from kprof.engine.ir.program import ACROSS, Axis, Blame, Index, Op, Param, Program
 
@@ -21,6 +21,7 @@ class Fused:
     program: Program
     args: tuple[Node | Sym, ...]  # for each parameter, the node whose memory it is, or a size
     site: Site
+    makers: tuple[Maker, ...]  # for each op
 
 
 def emit(group: Group, homes: Mapping[Node, Node], in_memory: Collection[Node]) -> Fused:
@@ -32,8 +33,8 @@ class _Emitter:
     def __init__(self, group: Group, homes: Mapping[Node, Node], in_memory: Collection[Node]) -> None:
         self._group, self._homes, self._in_memory = group, homes, in_memory
         self._ops: dict[Op, int] = {}  # equal ops are one op
-        self._lines: list[Line | None] = []
-        self._line: Line | None = None
+        self._makers: list[Maker] = []
+        self._maker: Maker
         self._buffers: dict[Node, int] = {}
         self._sizes: dict[Atom, Atom] = {}
         self._values: dict[Node, int] = {}
@@ -42,7 +43,7 @@ class _Emitter:
         group, root = self._group, self._group.root
         nodes = list(reversed(group.members))
         for node in nodes:
-            self._line = node.site.line
+            self._maker = Maker(node.label, node.site, group.members[node])
             if not (node.kind == "logsumexp" and group.softmax):
                 self._values[node] = self._compute(node)
             if node.kind == "blend" and (log := node.sources[2].node) in group.kept:
@@ -68,10 +69,11 @@ class _Emitter:
             for node, at in self._buffers.items()
         ]
         params += [Param(atom.name, "size", I64) for atom in self._sizes.values()]
-        program = Program(tuple(params), axes, tuple(self._ops), (), kernel_name(nodes), tuple(self._lines))
+        lines = tuple([maker.site.line for maker in self._makers])
+        program = Program(tuple(params), axes, tuple(self._ops), (), kernel_name(nodes), lines)
         args: tuple[Node | Sym, ...] = (*self._buffers, *map(symbolic.of_atom, self._sizes))
         anchor = next((node for node in reversed(nodes) if node.kind in ("reduce", *CONTRACTIONS)), root)
-        return Fused(program, args, anchor.site)
+        return Fused(program, args, anchor.site, tuple(self._makers))
 
     def _compute(self, node: Node) -> int:
         if node.kind == "pad":
@@ -160,7 +162,7 @@ class _Emitter:
     def _add(self, op: Op) -> int:
         if op not in self._ops:
             self._ops[op] = len(self._ops)
-            self._lines.append(self._line)
+            self._makers.append(self._maker)
         return self._ops[op]
 
     def _param(self, node: Node) -> int:

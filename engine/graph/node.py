@@ -12,6 +12,7 @@ from kprof.engine.core.errors import KprofError
 from kprof.engine.core.site import Site, describe, here
 from kprof.engine.core.split import Split
 from kprof.engine.graph.view import Shape, View, dense
+from kprof.engine.ir.program import Index
 
 _serials = itertools.count(1)
 _composite: ContextVar[tuple[str, Site] | None] = ContextVar("kprof_composite", default=None)
@@ -169,6 +170,14 @@ class Node:
     def _detach(self) -> None:
         for source in self.inputs:
             source.readers.pop(self.serial, None)
+
+
+class Maker(NamedTuple):
+    """The node behind an op of a fused kernel, as a finding names it. It keeps no node alive."""
+
+    label: str
+    site: Site
+    element: tuple[Index, ...]  # of the node, in terms of the kernel's axes
 
 
 class HostData(NamedTuple):

@@ -79,7 +79,9 @@ class Tenants:
             for tenant in tenants:
                 if (address := _first(stray, tenant.address, tenant.address + tenant.size_bytes)) is not None:
                     element = f"{tenant.name}[{(address - tenant.address) // tenant.itemsize}]"
-                    what = _WHAT[is_freed, tenant.is_temporary] if tenant is not own else "the tensor that it is part of"
+                    what = (
+                        _WHAT[is_freed, tenant.is_temporary] if tenant is not own else "the tensor that it is part of"
+                    )
                     made = f", made at {describe(tenant.line)}" if tenant.line else ""
                     return Landing(f"in {element}, {what}{made}", tenant.line, is_freed)
         for start, (name, stop) in self._arenas.items():
