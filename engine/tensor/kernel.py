@@ -17,6 +17,7 @@ from kprof.engine.hcq.buffers import NO_VALUES, Operand
 from kprof.engine.hcq.commands import ValueMode, Work
 from kprof.engine.runtime import context
 from kprof.engine.sim.detail import Accesses
+from kprof.engine.sim.language import checker
 from kprof.engine.sim.language.listing import Command, Listing
 from kprof.engine.sim.language.pointer import Argument, Pointer
 from kprof.engine.sim.language.tl import TileLanguage
@@ -91,7 +92,11 @@ class _Call:
         args, kwargs = tuple(map(given, self.args)), {key: given(arg) for key, arg in self.kwargs.items()}
 
         def run(port: Port) -> None:
-            self.function(*args, **kwargs, **{self.tl_name: TileLanguage(port, self.name, grid, values)})
+            named = {**kwargs, self.tl_name: TileLanguage(port, self.name, grid, values)}
+            if port.checks is None:
+                self.function(*args, **named)
+            else:
+                checker.run(port, self.function, args, named)
 
         return run
 

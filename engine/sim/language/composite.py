@@ -1,11 +1,12 @@
 """A whole GEMM as one command, which the PE's scheduler tiles and pipelines."""
 
 import itertools
-from typing import cast
 
 from kprof.engine.core import ops
-from kprof.engine.core.dtypes import U8, Array, DType
+from kprof.engine.core.dtypes import U8, DType
+from kprof.engine.sim.language import arithmetic, checker
 from kprof.engine.sim.language.pointer import Ref
+from kprof.engine.sim.language.taints import Operand
 from kprof.engine.sim.language.tile import Tile
 from kprof.engine.sim.port import Completion, Port
 from kprof.engine.sim.scratchpad import Slot
@@ -15,7 +16,7 @@ _LARGEST_BLOCK = 128
 
 def gemm(port: Port, a: Tile | Ref, b: Tile | Ref, out: Ref, carried: DType, values: bool) -> Completion:
     """Issue `out = a @ b`. Operands that are refs are read block by block; tiles are used where they are."""
-    (m, k), n = a.shape, b.shape[1]
+    (m, k), n, checks = a.shape, b.shape[1], port.checks
     side = _LARGEST_BLOCK
     while side > 8 and _workspace_bytes(a, b, carried, side) > port.free_bytes // 2:
         side //= 2
@@ -27,32 +28,36 @@ def gemm(port: Port, a: Tile | Ref, b: Tile | Ref, out: Ref, carried: DType, val
             """It only carries times. The space is the workspace's, which this body keeps alive."""
             return Slot(0, (), workspace.dtype, 0)
 
-        def fetch(operand: Tile | Ref, rows: range, columns: range) -> tuple[Slot, Array | None]:
+        def fetch(operand: Tile | Ref, rows: range, columns: range) -> tuple[Slot, Operand]:
             if isinstance(operand, Tile):
-                data = operand._data
-                return operand._slot, None if data is None else data[_slice(rows), _slice(columns)]
+                part = operand._viewed((len(rows), len(columns)), lambda lanes: lanes[_slice(rows), _slice(columns)])
+                return operand._slot, part._operand
             block, slot = operand.block(rows, columns), stage()
             block.move(scheduler, False, slot)
-            return slot, block.memory().copy() if values else None
+            taints = () if checks is None else checker.loaded(scheduler, checks, block)
+            return slot, Operand(block.memory().copy() if values else None, taints)
 
-        def write(slot: Slot, block: Ref, total: Array | None) -> None:
+        def write(slot: Slot, block: Ref, total: Operand) -> None:
             block.move(scheduler, True, slot)
-            if total is not None:
-                block.memory()[...] = total.astype(out.dtype.dtype)
+            data = total.data.astype(out.dtype.dtype) if values else None
+            if checks is not None:
+                checker.storing(scheduler, checks, block, data, total.taints)
+            if values:
+                block.memory()[...] = data
                 scheduler.changed(block.mapping)
 
         # A block's write is issued after the next block's first reads, so that those overlap its last GEMM.
-        unwritten: list[tuple[Slot, Ref, Array | None]] = []
+        unwritten: list[tuple[Slot, Ref, Operand]] = []
         for rows, columns in itertools.product(_blocks(m, side), _blocks(n, side)):
-            result, total = stage(), None
+            result, total = stage(), Operand(0, ())
             for depth in _blocks(k, side):
                 (left, x), (right, y) = fetch(a, rows, depth), fetch(b, depth, columns)
                 if unwritten:
                     write(*unwritten.pop())
                 scheduler.gemm((left, right, result), result, 1, len(rows), len(depth), len(columns), a.dtype.itemsize)
-                if values:
-                    part = ops.matmul(cast(Array, x), cast(Array, y), carried)
-                    total = part if total is None else total + part
+                data, shape = ops.matmul(x.data, y.data, carried) if values else None, (len(rows), len(columns))
+                data = total.data + data if values and depth.start else data
+                total = Operand(data, () if checks is None else arithmetic.product(scheduler, x, y, total, shape, carried, data))
             unwritten.append((result, out.block(rows, columns), total))
         write(*unwritten.pop())
 

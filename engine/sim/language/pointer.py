@@ -99,6 +99,8 @@ class Ref:
     address: int
     arg: int  # the argument's position, or -1 for a plain address
     offset: int  # from that argument's start, or the address
+    name: str = ""  # of the argument or, for a plain address, the buffer
+    origin: int = 0  # where that begins
 
     @property
     def shape(self) -> Shape:
@@ -126,7 +128,7 @@ class Ref:
         strides = self.layout.strides
         skip = rows.start * strides[0] + columns.start * strides[1]
         layout = layout_of((len(rows), len(columns)), self.dtype, strides)
-        return Ref(layout, self.mapping, self.address + skip, self.arg, self.offset + skip)
+        return Ref(layout, self.mapping, self.address + skip, self.arg, self.offset + skip, self.name, self.origin)
 
 
 def view(layout: Layout, mapping: Mapping, address: int) -> Array:

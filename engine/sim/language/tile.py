@@ -14,7 +14,9 @@ from kprof.engine.core.dtypes import I32, Array, DType, as_dtype, promotable
 from kprof.engine.core.errors import NoValuesError
 from kprof.engine.core.operators import Operators
 from kprof.engine.core.site import is_own
+from kprof.engine.sim.language import arithmetic, checker
 from kprof.engine.sim.language.pointer import Pointer
+from kprof.engine.sim.language.taints import Operand, Taints, is_finite, rearranged
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Shape, Slot
 
@@ -44,14 +46,14 @@ class Held:
 class Tile(Operators, Held):
     """An array in the PE's scratchpad. It never changes. The first use waits for the command that makes it."""
 
-    __slots__ = ("_data", "_port", "_slot", "dtype", "shape")
+    __slots__ = ("_data", "_port", "_slot", "_taints", "dtype", "shape")
 
     dtype: DType
     _slot: Slot
 
-    def __init__(self, port: Port, slot: Slot, shape: Shape, dtype: DType, data: Array | None) -> None:
+    def __init__(self, port: Port, slot: Slot, shape: Shape, dtype: DType, data: Array | None, taints: Taints = ()) -> None:
         self._port, self._slot, self._data = port, slot, data
-        self.shape, self.dtype = shape, dtype
+        self.shape, self.dtype, self._taints = shape, dtype, taints
 
     def __repr__(self) -> str:
         return f"<tile {self.dtype}{list(self.shape)}>"
@@ -63,6 +65,8 @@ class Tile(Operators, Held):
         self._port.use(self._slot)
         if self._data is not None:
             self._data.flags.writeable = False
+            if self._taints:
+                return checker.Watched.of(self._data, self._taints, self._port)  # type: ignore[no-any-return]
         return self._data
 
     def astype(self, dtype: Any) -> "Tile":
@@ -70,28 +74,35 @@ class Tile(Operators, Held):
         target, elements = as_dtype(dtype), math.prod(self.shape)
         slot = self._port.reserve(elements * target.itemsize, self.shape, target)
         self._port.math("cast", (self._slot,), slot, elements, max(target.itemsize, self.dtype.itemsize))
-        return Tile(
-            self._port, slot, self.shape, target, None if self._data is None else self._data.astype(target.dtype)
-        )
+        made = Tile(self._port, slot, self.shape, target, None if self._data is None else self._data.astype(target.dtype))
+        return made if self._port.checks is None else _checked(made, "cast", (self,))
 
     def reshape(self, *shape: Any) -> "Tile":
         """The same data in another shape. It issues nothing."""
         new = np.broadcast_to(False, self.shape).reshape(*shape).shape
-        return Tile(self._port, self._slot, new, self.dtype, None if self._data is None else self._data.reshape(new))
+        return self._viewed(new, lambda lanes: lanes.reshape(new))
+
+    def _viewed(self, shape: Shape, arrange: Callable[[Array], Array]) -> "Tile":
+        data = None if self._data is None else arrange(self._data)
+        return Tile(self._port, self._slot, shape, self.dtype, data, self._taints and rearranged(self._taints, arrange))
+
+    @property
+    def _operand(self) -> Operand:
+        return Operand(self._data, self._taints)
 
     def __bool__(self) -> bool:
-        return bool(self._item())
+        return bool(self._item("a branch"))
 
     def __int__(self) -> int:
-        return int(self._item())
+        return int(self._item("int()"))
 
     def __float__(self) -> float:
-        return float(self._item())
+        return float(self._item("float()"))
 
     def __index__(self) -> int:
-        return operator.index(self._item())
+        return operator.index(self._item("an address or a count"))
 
-    def _item(self) -> Any:
+    def _item(self, use: str) -> Any:
         mark(self._port, 3 if is_own(sys._getframe(2)) else 2)  # a pointer or a shape may be asking
         if math.prod(self.shape) != 1:
             advice = "an access takes one pointer and a shape=, and a condition a reduction or .data"
@@ -99,11 +110,13 @@ class Tile(Operators, Held):
         if self._data is None:
             raise NoValuesError("this kernel needs a loaded value, and the run has none (--no-values)")
         self._port.use(self._slot)
+        if self._taints:
+            checker.escaping(self._port, self._taints, use)
         return self._data.item()
 
     def _apply(self, op: str, *operands: Any) -> "Tile":
         port, a, b = self._port, operands[0], operands[-1]
-        if type(b) is Pointer:
+        if type(b) is not Tile and isinstance(b, Pointer):
             return NotImplemented  # type: ignore[no-any-return]
         mark(port, 2)
         if type(a) is not Tile or type(b) is not Tile or a.dtype is not b.dtype or len(operands) != 2:
@@ -114,7 +127,8 @@ class Tile(Operators, Held):
             return elementwise(port, op, operands, self._data is not None)
         slot = port.reserve(elements * dtype.itemsize, shape, dtype)
         port.math(op, (a._slot, b._slot), slot, elements, itemsize)
-        return Tile(port, slot, shape, dtype, compute(a._data, b._data))
+        made = Tile(port, slot, shape, dtype, compute(a._data, b._data))
+        return made if port.checks is None else _checked(made, op, operands)
 
 
 def elementwise(port: Port, op: str, operands: tuple[Any, ...], values: bool) -> Tile:
@@ -136,11 +150,26 @@ def elementwise(port: Port, op: str, operands: tuple[Any, ...], values: bool) ->
     shape, dtype, elements, itemsize, casts, compute = _plan(*kinds)
     slot = port.reserve(elements * dtype.itemsize, shape, dtype)
     port.math(op, slots, slot, elements, itemsize)
-    if not values:
-        return Tile(port, slot, shape, dtype, None)
-    for at, wanted in casts:
-        inputs[at] = np.asarray(inputs[at], wanted.dtype)
-    return Tile(port, slot, shape, dtype, compute(*inputs) if shape else np.asarray(compute(*inputs)))
+    data = None
+    if values:
+        for at, wanted in casts:
+            inputs[at] = np.asarray(inputs[at], wanted.dtype)
+        data = compute(*inputs) if shape else np.asarray(compute(*inputs))
+    made = Tile(port, slot, shape, dtype, data)
+    return made if port.checks is None else _checked(made, op, operands)
+
+
+def _checked(made: Tile, op: str, operands: tuple[Any, ...]) -> Tile:
+    for each in operands:
+        if type(each) is Tile and each._taints:
+            break
+    else:
+        kind, data = made.dtype.kind, made._data
+        if data is None or kind == "b" or (kind == "f" and is_finite(data)):
+            return made
+    given = [each._operand if type(each) is Tile else Operand(each, ()) for each in operands]
+    made._taints = arithmetic.elementwise(made._port, op, given, made.shape, made.dtype, made._data)
+    return made
 
 
 @lru_cache(maxsize=4096)
@@ -166,7 +195,10 @@ def reduction(port: Port, op: str, tile: Tile, axis: int | None) -> Tile:
     dtype = sum_type(tile.dtype) if op == "sum" else tile.dtype
     slot = port.reserve(math.prod(shape) * dtype.itemsize, shape, dtype)
     port.math(op, (tile._slot,), slot, math.prod(tile.shape), tile.dtype.itemsize, -1 if axis is None else axes[0])
-    return Tile(port, slot, shape, dtype, None if tile._data is None else ops.reduce(op, tile._data, axes, dtype))
+    made = Tile(port, slot, shape, dtype, None if tile._data is None else ops.reduce(op, tile._data, axes, dtype))
+    if port.checks is not None:
+        made._taints = arithmetic.reduction(port, op, tile._operand, axes, dtype, made._data)
+    return made
 
 
 def sum_type(dtype: DType) -> DType:

@@ -12,8 +12,8 @@ import numpy as np
 from kprof.engine.core import ops
 from kprof.engine.core.dtypes import Array, DType, accumulator, as_dtype
 from kprof.engine.core.errors import OutOfBounds
-from kprof.engine.core.site import Line, describe
-from kprof.engine.sim.language import composite
+from kprof.engine.core.site import Line
+from kprof.engine.sim.language import arithmetic, bounds, checker, composite
 from kprof.engine.sim.language.pointer import Layout, Pointer, Ref, as_shape, layout_of, view, warn_reinterpreted
 from kprof.engine.sim.language.tile import Tile, check_tile, elementwise, mark, reduction, sum_type
 from kprof.engine.sim.memory import Mapping
@@ -78,7 +78,10 @@ class TileLanguage:
             Ref(layout, mapping, at, arg, offset).move(port, False, slot)
         else:  # the same, without making a `Ref`, which costs a tenth of a command
             port.transfer(False, slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
-        return Tile(port, slot, layout.shape, layout.dtype, view(layout, mapping, at).copy() if self._values else None)
+        tile = Tile(port, slot, layout.shape, layout.dtype, view(layout, mapping, at).copy() if self._values else None)
+        if port.checks is not None:
+            tile._taints = checker.loaded(port, port.checks, self._ref("load", address, layout, mapping, at, arg, offset))
+        return tile
 
     def store(self, address: Address, tile: Tile, strides: Any = None) -> None:
         """A DMA write of the tile's bytes."""
@@ -90,13 +93,17 @@ class TileLanguage:
             Ref(layout, mapping, at, arg, offset).move(self._port, True, tile._slot)
         else:
             self._port.transfer(True, tile._slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
+        if (checks := self._port.checks) is not None:
+            ref = self._ref("store", address, layout, mapping, at, arg, offset)
+            checker.storing(self._port, checks, ref, tile._data, tile._taints)
         if self._values:
             view(layout, mapping, at)[...] = tile._data
             self._port.changed(mapping)
 
     def ref(self, address: Address, shape: Any, dtype: Any = None, strides: Any = None) -> Ref:
         """Name memory without loading it, for `composite`."""
-        return Ref(*self._access("ref", address, shape, dtype, strides))
+        mark(self._port, 1)
+        return self._ref("ref", address, *self._access("ref", address, shape, dtype, strides))
 
     # Making tiles; none of these issues a command
 
@@ -118,8 +125,7 @@ class TileLanguage:
         if len(check_tile("tl.trans", tile).shape) < 2:
             raise ValueError(f"tl.trans needs two axes, and was given {tile!r}")
         *batch, rows, columns = tile.shape
-        data = None if tile._data is None else tile._data.swapaxes(-1, -2)
-        return Tile(self._port, tile._slot, (*batch, columns, rows), tile.dtype, data)
+        return tile._viewed((*batch, columns, rows), lambda lanes: lanes.swapaxes(-1, -2))
 
     # Math
 
@@ -143,11 +149,14 @@ class TileLanguage:
         dtype = dtype if out_dtype is None else as_dtype(out_dtype)
         slot = port.reserve(m * n * dtype.itemsize, (m, n), dtype)
         port.gemm(slots, slot, 1, m, k, n, a.dtype.itemsize)
-        if a._data is None or b._data is None:
-            return Tile(port, slot, (m, n), dtype, None)
-        product = ops.matmul(a._data, b._data, accumulator(sum_type(a.dtype)))
-        total = product if acc is None else product + acc._data
-        return Tile(port, slot, (m, n), dtype, total.astype(dtype.dtype, copy=False))
+        made = Tile(port, slot, (m, n), dtype, None)
+        if a._data is not None and b._data is not None:
+            product = ops.matmul(a._data, b._data, accumulator(sum_type(a.dtype)))
+            made._data = (product if acc is None else product + acc._data).astype(dtype.dtype, copy=False)
+        if port.checks is not None:
+            added = None if acc is None else acc._operand
+            made._taints = arithmetic.product(port, a._operand, b._operand, added, (m, n), dtype, made._data)
+        return made
 
     def composite(self, op: str, a: Tile | Ref, b: Tile | Ref, out_ptr: Address, out_dtype: Any = None) -> Completion:
         """Have the PE's scheduler write `a @ b` to `out_ptr`, in the pointer's type. It returns at once."""
@@ -161,7 +170,7 @@ class TileLanguage:
             raise ValueError(f"tl.composite: shapes {a.shape} and {b.shape} leave nothing to multiply")
         if out_dtype is None and not isinstance(out_ptr, Pointer):
             out_dtype = sum_type(a.dtype)
-        out = Ref(*self._access("store", out_ptr, (m, n), out_dtype, None))
+        out = self._ref("store", out_ptr, *self._access("store", out_ptr, (m, n), out_dtype, None))
         return composite.gemm(self._port, a, b, out, accumulator(sum_type(a.dtype)), self._values)
 
     # Time
@@ -188,10 +197,14 @@ class TileLanguage:
         )
         mark(self._port, 2)
         self._port.acquire(key, label)
+        if checks := self._port.checks:
+            checks.races.acquire(self._port.actor(), key)
         try:
             yield
         finally:
             self._port.release(key)
+            if checks:  # the next holder has yet to run
+                checks.races.release(self._port.actor(), key)
 
     def _filled(self, shape: Any, value: float, dtype: Any) -> Tile:
         layout = _layout(shape, as_dtype(dtype), None)
@@ -205,16 +218,15 @@ class TileLanguage:
         self, verb: str, address: Address, shape: Any, dtype: Any, strides: Any
     ) -> tuple[Layout, Mapping, int, int, int]:
         """Check an access, and give the fields of a `Ref` to it."""
-        if type(address) is Pointer:
+        if isinstance(address, Pointer):
             argument, offset = address.argument, address.offset
             key = (shape, argument.dtype if dtype is None else dtype, strides)
             try:
                 layout = _LAYOUTS[key]
             except (KeyError, TypeError):
                 layout = _layout(*key)
-            if offset + layout.low < 0 or offset + layout.high > argument.size_bytes:
-                touched = f"bytes {offset + layout.low} to {offset + layout.high} of {argument.name}"
-                raise self._outside(verb, f"{touched}, which has {argument.size_bytes}")
+            if offset + layout.low < 0 or offset + layout.high > argument.size_bytes or argument.mapping.is_freed:
+                raise self._outside(verb, address, layout)
             if layout.dtype is not argument.dtype or offset % layout.dtype.itemsize:
                 warn_reinterpreted(argument, layout.dtype, _kernel_line(2))
             return layout, argument.mapping, argument.address + offset, argument.position, offset
@@ -226,14 +238,26 @@ class TileLanguage:
         try:
             mapping = self._port.translate(at + layout.low, layout.high - layout.low)
         except LookupError:
-            raise self._outside(verb, f"{layout.size_bytes} bytes at {at:#x}, which are not all mapped") from None
+            raise self._outside(verb, at, layout) from None
+        if not self._port.tenants.holding(mapping.address, at + layout.low, at + layout.high):
+            raise self._outside(verb, at, layout)
         return layout, mapping, at, -1, at
 
-    def _outside(self, verb: str, what: str) -> OutOfBounds:
-        line = _kernel_line(3)
-        return OutOfBounds(
-            f"{self._name}, program {self._port.program}: the {verb} at {describe(line)} touches {what}", line
-        )
+    def _outside(self, verb: str, address: Address, layout: Layout) -> OutOfBounds:
+        if isinstance(address, checker.CheckedPointer):
+            address.used(verb)
+        elif (wraps := checker.Wraps.current.get(None)) and (cause := wraps.reaching(sys._getframe(3))):
+            wraps.report(cause, verb, f"{int(address):#x}")
+        return bounds.outside(self._port, self._name, verb, _kernel_line(3), address, layout)
+
+    def _ref(self, verb: str, address: Address, layout: Layout, mapping: Mapping, at: int, arg: int, offset: int) -> Ref:
+        """With the name that a finding would give it."""
+        if isinstance(address, Pointer):
+            if isinstance(address, checker.CheckedPointer):
+                address.used(verb)
+            return Ref(layout, mapping, at, arg, offset, address.argument.name, address.argument.address)
+        tenant = self._port.tenants.holding(mapping.address, at, at + 1)
+        return Ref(layout, mapping, at, arg, offset, *((tenant.name, tenant.address) if tenant else ("memory", at)))
 
 
 def _kernel_line(depth: int) -> Line:
