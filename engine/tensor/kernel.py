@@ -10,7 +10,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from kprof.engine.core import symbolic
+from kprof.engine.core import limits, symbolic
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.symbolic import Evaluate, Size, Sym
 from kprof.engine.hcq.buffers import NO_VALUES, Operand
@@ -158,10 +158,10 @@ class TileKernel(Callee):
             )
         except TypeError:
             raise TypeError(f"a grid is made of integers, not {grid!r}") from None
-        if not 1 <= len(shape) <= 3 or not all(
-            symbolic.at_most(0, n, MAX_PROGRAMS) for n in (*shape, symbolic.product(shape))
-        ):
-            raise ValueError(f"a grid is one to three sizes, with 0 to {MAX_PROGRAMS:,} programs in all, not {grid!r}")
+        if not 1 <= len(shape) <= 3 or not all(symbolic.at_most(0, n) for n in shape):
+            raise ValueError(f"a grid is one to three sizes, none of them negative, not {grid!r}")
+        if not symbolic.at_most(symbolic.product(shape), limits.PROGRAMS):
+            raise limits.too_many_programs(self.name, symbolic.peek(symbolic.product(shape)))
         try:
             self._signature.bind(*args, **kwargs, **{self._tl_name: None})
         except TypeError as error:

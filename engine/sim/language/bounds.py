@@ -20,8 +20,15 @@ def outside(port: Port, kernel: str, verb: str, line: Line, address: Pointer | i
     head = f"{kernel}, program {port.program}: the {verb} at {describe(line)} touches"
     if isinstance(address, Pointer):
         argument = address.argument
-        name, start, size_bytes, itemsize = argument.name, argument.address, argument.size_bytes, argument.dtype.itemsize
-        what = f"bytes {address.offset + layout.low} to {address.offset + layout.high} of {name}, which has {size_bytes}"
+        name, start, size_bytes, itemsize = (
+            argument.name,
+            argument.address,
+            argument.size_bytes,
+            argument.dtype.itemsize,
+        )
+        what = (
+            f"bytes {address.offset + layout.low} to {address.offset + layout.high} of {name}, which has {size_bytes}"
+        )
         is_stale = argument.mapping.is_freed
     else:
         what = f"{layout.size_bytes} bytes at {at:#x}, which are not all mapped to one live buffer"
@@ -49,7 +56,9 @@ def _offsets(layout: Layout) -> Array:
     offsets = np.zeros((), np.int64)
     for length, stride in zip(layout.shape, layout.strides, strict=True):
         steps = range(length) if 0 < layout.elements <= _MOST_LANES else (0, max(0, length - 1))
-        offsets = offsets[..., None] + np.clip(np.array(steps, np.float64) * stride, -_FAR / 8, _FAR / 8).astype(np.int64)
+        offsets = offsets[..., None] + np.clip(np.array(steps, np.float64) * stride, -_FAR / 8, _FAR / 8).astype(
+            np.int64
+        )
     return offsets
 
 

@@ -164,7 +164,11 @@ class Watched(np.ndarray[Any, Any]):
 
     def __getitem__(self, index: Any) -> Any:
         picked = np.asarray(self)[index]
-        return Watched.of(picked, taints.rearranged(self._taints, lambda x: x[index]), self._port) if self._taints else picked
+        return (
+            Watched.of(picked, taints.rearranged(self._taints, lambda x: x[index]), self._port)
+            if self._taints
+            else picked
+        )
 
     def __array_finalize__(self, source: Any) -> None:
         _used(source)
@@ -198,7 +202,9 @@ def _user_frame() -> FrameType:
 
 def _footprint(ref: Ref) -> Footprint:
     layout = ref.layout
-    return Footprint(ref.name, ref.origin, ref.mapping, layout.dtype.itemsize, ref.address, layout.shape, layout.strides)
+    return Footprint(
+        ref.name, ref.origin, ref.mapping, layout.dtype.itemsize, ref.address, layout.shape, layout.strides
+    )
 
 
 def _element(ref: Ref, lane: Any) -> str:

@@ -57,7 +57,9 @@ def gemm(port: Port, a: Tile | Ref, b: Tile | Ref, out: Ref, carried: DType, val
                 scheduler.gemm((left, right, result), result, 1, len(rows), len(depth), len(columns), a.dtype.itemsize)
                 data, shape = ops.matmul(x.data, y.data, carried) if values else None, (len(rows), len(columns))
                 data = total.data + data if values and depth.start else data
-                total = Operand(data, () if checks is None else arithmetic.product(scheduler, x, y, total, shape, carried, data))
+                total = Operand(
+                    data, () if checks is None else arithmetic.product(scheduler, x, y, total, shape, carried, data)
+                )
             unwritten.append((result, out.block(rows, columns), total))
         write(*unwritten.pop())
 

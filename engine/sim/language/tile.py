@@ -51,7 +51,9 @@ class Tile(Operators, Held):
     dtype: DType
     _slot: Slot
 
-    def __init__(self, port: Port, slot: Slot, shape: Shape, dtype: DType, data: Array | None, taints: Taints = ()) -> None:
+    def __init__(
+        self, port: Port, slot: Slot, shape: Shape, dtype: DType, data: Array | None, taints: Taints = ()
+    ) -> None:
         self._port, self._slot, self._data = port, slot, data
         self.shape, self.dtype, self._taints = shape, dtype, taints
 
@@ -74,7 +76,9 @@ class Tile(Operators, Held):
         target, elements = as_dtype(dtype), math.prod(self.shape)
         slot = self._port.reserve(elements * target.itemsize, self.shape, target)
         self._port.math("cast", (self._slot,), slot, elements, max(target.itemsize, self.dtype.itemsize))
-        made = Tile(self._port, slot, self.shape, target, None if self._data is None else self._data.astype(target.dtype))
+        made = Tile(
+            self._port, slot, self.shape, target, None if self._data is None else self._data.astype(target.dtype)
+        )
         return made if self._port.checks is None else _checked(made, "cast", (self,))
 
     def reshape(self, *shape: Any) -> "Tile":

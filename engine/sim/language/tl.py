@@ -80,7 +80,9 @@ class TileLanguage:
             port.transfer(False, slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
         tile = Tile(port, slot, layout.shape, layout.dtype, view(layout, mapping, at).copy() if self._values else None)
         if port.checks is not None:
-            tile._taints = checker.loaded(port, port.checks, self._ref("load", address, layout, mapping, at, arg, offset))
+            tile._taints = checker.loaded(
+                port, port.checks, self._ref("load", address, layout, mapping, at, arg, offset)
+            )
         return tile
 
     def store(self, address: Address, tile: Tile, strides: Any = None) -> None:
@@ -250,7 +252,9 @@ class TileLanguage:
             wraps.report(cause, verb, f"{int(address):#x}")
         return bounds.outside(self._port, self._name, verb, _kernel_line(3), address, layout)
 
-    def _ref(self, verb: str, address: Address, layout: Layout, mapping: Mapping, at: int, arg: int, offset: int) -> Ref:
+    def _ref(
+        self, verb: str, address: Address, layout: Layout, mapping: Mapping, at: int, arg: int, offset: int
+    ) -> Ref:
         """With the name that a finding would give it."""
         if isinstance(address, Pointer):
             if isinstance(address, checker.CheckedPointer):
