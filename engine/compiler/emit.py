@@ -8,10 +8,11 @@ from kprof.engine.compiler.fusion import CONTRACTIONS, INLINE, Group
 from kprof.engine.compiler.naming import kernel_name
 from kprof.engine.core import ops, symbolic
 from kprof.engine.core.dtypes import BOOL, I64
+from kprof.engine.core.maker import Maker
 from kprof.engine.core.site import Site
 from kprof.engine.core.symbolic import Atom, Size, Sym
 from kprof.engine.graph.build import Picks
-from kprof.engine.graph.node import Maker, Node, Operand
+from kprof.engine.graph.node import Node, Operand
 from kprof.engine.graph.view import dense
 from kprof.engine.ir.program import ACROSS, Axis, Blame, Index, Op, Param, Program
 

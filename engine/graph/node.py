@@ -11,8 +11,8 @@ from kprof.engine.core.dtypes import DType
 from kprof.engine.core.errors import KprofError
 from kprof.engine.core.site import Site, describe, here
 from kprof.engine.core.split import Split
+from kprof.engine.graph.depth import depth_after
 from kprof.engine.graph.view import Shape, View, dense
-from kprof.engine.ir.program import Index
 
 _serials = itertools.count(1)
 _composite: ContextVar[tuple[str, Site] | None] = ContextVar("kprof_composite", default=None)
@@ -78,6 +78,7 @@ class Node:
         "after",
         "base",
         "data",
+        "depth",
         "dtype",
         "forced",
         "held",
@@ -121,7 +122,8 @@ class Node:
         #: For a sum over each shard, if the last is short: the axis of its sources that is cut, and its whole length.
         self.limit: tuple[int, int] | None = None
         self.rules = _rules.get()  # for a gather's or a write's indexes
-        for source in self.inputs:
+        self.depth: int = depth_after(inputs := self.inputs)
+        for source in inputs:
             source.check()
             source.readers[self.serial] = weakref.ref(self)
             _unused.pop(source.serial, None)
@@ -170,14 +172,6 @@ class Node:
     def _detach(self) -> None:
         for source in self.inputs:
             source.readers.pop(self.serial, None)
-
-
-class Maker(NamedTuple):
-    """The node behind an op of a fused kernel, as a finding names it. It keeps no node alive."""
-
-    label: str
-    site: Site
-    element: tuple[Index, ...]  # of the node, in terms of the kernel's axes
 
 
 class HostData(NamedTuple):

@@ -70,7 +70,9 @@ def raising_as_pytorch() -> Iterator[None]:
     except OutOfMemory as fault:
         if isinstance(fault, OutOfMemoryError):
             raise
-        raise OutOfMemoryError(f"CUDA out of memory: {fault}") from None
+        error: Exception = OutOfMemoryError(f"CUDA out of memory: {fault}", *fault.sources, hint=fault.hint)
+        vars(error).update(vars(fault))  # its notes, and whether it is in the trace
+        raise error from None
     except OutOfBounds as fault:
         if not fault.op:  # a hand-written kernel's
             raise
