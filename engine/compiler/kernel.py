@@ -134,6 +134,7 @@ class GeneratedKernel:
             ended=ended,
             compiled_id=self.code.id,
             source=(program, self.numbers),
+            filled=figures.filled,
             tiling=spread.words if spread else "",
             flops=figures.flops,
             size_bytes=figures.size_bytes,

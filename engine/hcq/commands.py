@@ -45,6 +45,7 @@ class Work:
     calls_breakpoint: bool = False
     #: For a generated or built kernel: its program, and the numbers among its arguments, with `None` for each buffer.
     source: tuple[Program, tuple[Any, ...]] | None = None
+    filled: frozenset[int] = frozenset()  # the parameters of that program that it is sure to write all of
 
 
 class Kernel(Protocol):
@@ -135,6 +136,7 @@ class HostCall(Command):
     name: str
     #: Given the slots' bytes, or `None` and why they have no values. What it returns goes into the trace.
     function: Callable[[list[Array] | None, str], str]
+    arrays: tuple[tuple[str, Array, bool], ...] = ()  # the host's own that it is given: a name, and whether it writes
 
 
 def advances_timeline(command: Command) -> bool:

@@ -18,6 +18,7 @@ from kprof.engine.core.site import describe
 from kprof.engine.ir import softmax
 from kprof.engine.ir.program import SOFTMAXES, Blame, Index, Op, Program
 from kprof.engine.ir.rows import Rows, rows_at
+from kprof.engine.ir.threads import Point, coordinates, describe_thread, first_point, program_number, value_at
 from kprof.trace import text
 
 Box = Sequence[range]  # the part of each axis to evaluate
@@ -42,7 +43,7 @@ class Evaluator:
         if op.kind in SOFTMAXES:
             self._softmax(position, values, box)
         elif op.kind == "store":
-            self._store(position, values, box)
+            self.store(position, values, box, values[op.args[0]], op.name)
         elif op.kind == "assign":
             variable, value = op.args
             new = values[value] if op.guard is None else np.where(values[op.guard], values[value], values[variable])
@@ -67,7 +68,8 @@ class Evaluator:
 
     def check(self, position: int, ok: Array) -> None:
         if not ok.all():
-            raise self._fault(position, Blame.of(self._program.ops[position].data).message)
+            problem = Blame.of(self._program.ops[position].data).message
+            raise self._fault(position, problem, "look at the values that this op is given")
 
     def _softmax(self, position: int, values: Values, box: Box) -> None:
         """The box's keys are added to those that have been seen, whose logsumexp is under the key `~position`."""
@@ -89,7 +91,7 @@ class Evaluator:
             case "map":
                 return np.asarray(ops.ELEMENTWISE[op.name].compute(*args, out=out))
             case "load":
-                return self._load(position, values, box, out)
+                return self.load(position, values, box, out)
             case "log_total":
                 return softmax.finished(values[~op.args[0]])
             case "within":
@@ -106,7 +108,7 @@ class Evaluator:
             case "cast":
                 return args[0].astype(op.dtype.dtype) if out is None else _placed(args[0], out)
             case "wrap":
-                return self._wrap(position, args[0])
+                return self._wrap(position, args[0], box)
             case "check":
                 self.check(position, args[1])
                 return args[0]
@@ -121,21 +123,22 @@ class Evaluator:
                 return np.asarray(args[0] > box[op.counter].start)
         return self.partial(position, values, box, out).astype(op.dtype.dtype, copy=False)
 
-    def _store(self, position: int, values: Values, box: Box) -> None:
+    def store(self, position: int, values: Values, box: Box, value: Array, reduction: str = "") -> None:
+        """As `load`, it takes its type from the buffer, so a check may give it flags in place of the elements."""
         op = self._program.ops[position]
-        buffer, value = self._args[op.param], values[op.args[0]]
-        if _is_dense(op, values) and not op.name:
+        buffer = self._args[op.param]
+        if _is_dense(op, values) and not reduction:
             self._window(position, values, box)[...] = value
         elif rows := self._rows(position, values, box):
-            rows.store(value, ops.combining(op.name) if op.name else None)
+            rows.store(value, ops.combining(reduction) if reduction else None)
         else:
-            positions, active, value = _broadcast(*self._lanes(position, values, box), value)
-            if op.name:
-                ops.combining(op.name).at(buffer, positions[active], value[active])
+            positions, active, value = _broadcast(*self.lanes(position, values, box), value)
+            if reduction:
+                ops.combining(reduction).at(buffer, positions[active], value[active])
             else:
                 buffer[positions[active]] = value[active]
 
-    def _load(self, position: int, values: Values, box: Box, out: Array | None) -> Array:
+    def load(self, position: int, values: Values, box: Box, out: Array | None = None) -> Array:
         op = self._program.ops[position]
         if _is_dense(op, values):
             return self._window(position, values, box)
@@ -144,11 +147,11 @@ class Evaluator:
         if rows := self._rows(position, values, box):
             return rows.load()
         buffer = self._args[op.param]
-        positions, active = self._lanes(position, values, box)
+        positions, active = self.lanes(position, values, box)
         if op.guard is None:
             return np.asarray(buffer[positions])
         positions, active = _broadcast(positions, active)
-        loaded = np.zeros(positions.shape, op.dtype.dtype)
+        loaded = np.zeros(positions.shape, buffer.dtype)
         loaded[active] = buffer[positions[active]]
         return loaded
 
@@ -165,12 +168,12 @@ class Evaluator:
     def _window(self, position: int, values: Values, box: Box, overhangs: bool = False) -> Array:
         """The elements of an affine access, as a strided view. One that `overhangs` has anything beyond the ends."""
         op = self._program.ops[position]
-        buffer, size = self._args[op.param], op.dtype.itemsize
+        buffer, size = self._args[op.param], self._args[op.param].itemsize
         shape, strides = list(self._unit), [0] * len(box)
         for axis in self._program.spans[position]:
             shape[axis] = len(box[axis])
         if 0 in shape:
-            return np.empty(shape, op.dtype.dtype)
+            return np.empty(shape, buffer.dtype)
         first = low = high = symbolic.value(op.index.offset, self._sizes)
         for axis, stride in op.index.terms:
             step = symbolic.value(stride, self._sizes)
@@ -182,9 +185,11 @@ class Evaluator:
             first -= low
         elif low < 0 or high >= len(buffer):
             if op.guard is not None:
-                self._lanes(position, values, box)  # it names the first lane that the guard should have stopped
-            raise self._outside(position, low if low < 0 else high)
-        return np.ndarray(shape, op.dtype.dtype, buffer.view(np.uint8), first * size, strides)
+                self.lanes(position, values, box)  # it names the first lane that the guard should have stopped
+            signs = {axis: symbolic.value(stride, self._sizes) > 0 for axis, stride in op.index.terms}
+            corner = [part[-1] if signs.get(axis) == (low >= 0) else part.start for axis, part in enumerate(box)]
+            raise self._outside(position, low if low < 0 else high, tuple(corner))
+        return np.ndarray(shape, buffer.dtype, buffer.view(np.uint8), first * size, strides)
 
     def _rows(self, position: int, values: Values, box: Box) -> Rows | None:
         """An access with a computed index, unless it has a guard, is empty or reaches outside its buffer."""
@@ -198,7 +203,7 @@ class Evaluator:
         starts = np.broadcast_to(self._positions(op.index, corner) + values[op.shift], shape)
         return rows_at(self._args[op.param], starts, along)
 
-    def _lanes(self, position: int, values: Values, box: Box) -> tuple[Array, Array]:
+    def lanes(self, position: int, values: Values, box: Box) -> tuple[Array, Array]:
         """The element that each lane of an access touches, and whether the lane is active."""
         op = self._program.ops[position]
         positions = self._positions(op.index, box)
@@ -207,8 +212,15 @@ class Evaluator:
         active = np.ones(self._unit, bool) if op.guard is None else values[op.guard]
         bad = ((positions < 0) | (positions >= len(self._args[op.param]))) & active
         if bad.any():
-            raise self._outside(position, int(np.broadcast_to(positions, bad.shape)[bad][0]))
+            point = first_point(bad)
+            raise self._outside(position, int(value_at(positions, point)), coordinates(box, point))
         return positions, active
+
+    def element(self, position: int, values: Values, box: Box, point: Point) -> int:
+        """The element that one lane of an access touches."""
+        op = self._program.ops[position]
+        affine = self._positions(op.index, [range(at, at + 1) for at in coordinates(box, point)]).item()
+        return int(affine) + (0 if op.shift is None else int(value_at(values[op.shift], point)))
 
     def _positions(self, index: Index, box: Box) -> Array:
         total = np.full(self._unit, symbolic.value(index.offset, self._sizes), np.int64)
@@ -217,25 +229,33 @@ class Evaluator:
             total = total + steps.reshape(*self._unit[:axis], len(steps), *self._unit[axis + 1 :])
         return total
 
-    def _wrap(self, position: int, given: Array) -> Array:
+    def _wrap(self, position: int, given: Array, box: Box) -> Array:
         op = self._program.ops[position]
         extent = symbolic.value(op.index.offset, self._sizes)
         least, low = 0 if op.name else -extent, int(given.min(initial=0))
         if low < least or (given.size and int(given.max()) >= extent):
             bad = (given < least) | (given >= extent)
-            raise self._fault(position, f"index {given[bad][0]} is out of bounds for an axis of size {extent}")
+            problem = f"index {given[bad][0]} is out of bounds for an axis of size {extent}"
+            hint = f"keep the indexes from {least} to {extent - 1}: look at where they are made, or clamp them"
+            raise self._fault(position, problem, hint, coordinates(box, first_point(bad)))
         wide = given.astype(np.int64)
         return np.where(wide < 0, wide + extent, wide) if low < 0 else wide
 
-    def _outside(self, position: int, element: int) -> OutOfBounds:
+    def _outside(self, position: int, element: int, place: Point) -> OutOfBounds:
         op = self._program.ops[position]
         name, length = self._program.params[op.param].name, len(self._args[op.param])
-        return self._fault(position, f"a {op.kind} of {name}[{element}] is outside its {length} elements")
+        hint = f"put the {op.kind} under a guard that keeps its index from 0 to {length - 1}"
+        if op.guard is not None:
+            hint = f"tighten the {op.kind}'s guard, which lets the index {element} through"
+        return self._fault(position, f"a {op.kind} of {name}[{element}] is outside its {length} elements", hint, place)
 
-    def _fault(self, position: int, problem: str) -> OutOfBounds:
-        line, op = self._program.line(position), Blame.of(self._program.ops[position].data).op
+    def _fault(self, position: int, problem: str, hint: str, place: Point | None = None) -> OutOfBounds:
+        program, number = self._program, None
+        line, op = program.line(position), Blame.of(program.ops[position].data).op
         where = f", at {describe(line)}" if line else ""  # a model file has no lines
-        fault = OutOfBounds(text.printable(f"{op and f'{op}: '}{problem}{where}"), line)
+        if place is not None and program.limits is not None:  # a generated kernel's threads mean nothing to the user
+            where, number = f"{where}, in {describe_thread(program, place)}", program_number(program, place)
+        fault = OutOfBounds(text.printable(f"{op and f'{op}: '}{problem}{where}"), line, hint=hint, program=number)
         fault.op = op
         return fault
 

@@ -1,0 +1,1 @@
+"""Faults of built programs that show only as they run."""
