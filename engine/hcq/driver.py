@@ -67,8 +67,11 @@ class Driver:
 
     def pass_fence(self, link: Link, site: Site, arm: bool = False) -> None:
         """Wait until a link's last run has finished, after which its slots may be patched."""
+        last = link.fence.marks if link.runs and self.executor.monitors else ()
         while behind := link.fence.try_pass(arm):
             self.wait(*behind, f"fence of {link.owner}", site)
+        for mark in last:
+            self.saw(*mark)
 
     def run(
         self, linked: Linked, site: Site, user_ordered: bool = False, variables: Mapping[str, int] | None = None
@@ -78,6 +81,7 @@ class Driver:
         The schedule waits for earlier work on its buffers, but not for that of explicit queues if it is
         `user_ordered`: that order is the user's job.
         """
+        self._called(site)
         link = linked.link
         if (link.runs and not link.owner) or any(buffer.dropped_ps is not None for buffer in linked.temporaries):
             raise ValueError("this linked schedule has run, and its arenas and slots are gone; link it again")
@@ -89,7 +93,7 @@ class Driver:
             queue, batch = queues[name], batches[name]
             self._spend(self.device.host.submit, "submit", f"submit to {queue.name}", site)
             for at, bound in enumerate(batch, 1):
-                queue.push(bound, self.now_ps, row.id, ended if at == len(batch) else None)
+                queue.push(bound, self.now_ps, row.id, ended if at == len(batch) else None, user_ordered)
                 for operand in bound.operands:
                     operand.note_use(queue.timeline, queue.issued, queue.explicit)
         for buffer in linked.temporaries:
@@ -133,7 +137,8 @@ class Driver:
     # Waiting
 
     def wait(self, signal: Signal, value: int, why: str, site: Site) -> None:
-        """Block the host until a signal reaches a value."""
+        """Block the host until a signal reaches a value. If the script may rely on that, `saw` is to follow."""
+        self._called(site)
         if signal.value >= value:
             return self._raise_device_error()
         released: list[int] = []
@@ -148,10 +153,27 @@ class Driver:
             signal.forget(release)
 
     def wait_idle(self, why: str, site: Site) -> None:
+        self._called(site)
         self._block(lambda: not self.executor.queued, why, site, [])
+
+    def saw(self, signal: Signal, value: int, exactly: bool = False) -> None:
+        """Tell the checks that the host has waited for a value, or has read it."""
+        for monitor in self.executor.monitors:
+            monitor.host_saw(signal, value, exactly)
+
+    def set_signal(self, signal: Signal, value: int, site: Site) -> None:
+        self.catch_up(f"set {signal.name}", site)
+        for monitor in self.executor.monitors:
+            monitor.host_sets(signal, value)
+        signal.set(value, self.now_ps, None)
+
+    def _called(self, site: Site) -> None:
+        for monitor in self.executor.monitors:
+            monitor.host_calls(site)
 
     def catch_up(self, why: str, site: Site) -> None:
         """Let the host look at or touch the device: that takes a trip over its link."""
+        self._called(site)
         self._spend(max(1, self.device.host.latency), "wait", why, site)
         env = self.machine.env
         now = env.timeout(self.now_ps - env.now)
@@ -198,6 +220,8 @@ class Driver:
         finally:
             self.driving = False
             self._advance(executor.now_ps)
+            for monitor in executor.monitors:
+                monitor.host_resumes()
         self._raise_device_error()
 
     def _raise_device_error(self) -> None:

@@ -45,7 +45,9 @@ class HardwareQueue:
         self._recorder.put(schema.Queue(self._id, spec.name, spec.kind, timeline.id, now_ps))
         self._env.process(self._serve())
 
-    def push(self, bound: Bound, submit_ps: int, schedule_id: int, ended: Callable[[int], None] | None) -> None:
+    def push(
+        self, bound: Bound, submit_ps: int, schedule_id: int, ended: Callable[[int], None] | None, user_ordered: bool
+    ) -> None:
         """`ended` is called with the time at which the command ends."""
         command, operands, *_ = bound
         kind, name, signal, value = self._describe(command, operands)
@@ -74,7 +76,7 @@ class HardwareQueue:
             self._recorder.put(access)
         self._executor.queued += 1
         ready_ps = max([submit_ps, *(operand.buffer.block.ready_ps for operand in operands)])
-        running = Running(self.name, command, operands, row)
+        running = Running(self.name, command, operands, row, user_ordered)
         self.pending.append(Entry(bound, running, accesses, ready_ps, ended))
         for monitor in self._executor.monitors:
             monitor.submitted(running)

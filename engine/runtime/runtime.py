@@ -301,8 +301,11 @@ class Runtime:
             try:
                 if mark is None:
                     self.driver.wait_idle(why, site)
+                    for monitor in self.driver.executor.monitors:
+                        monitor.host_saw_idle()
                 else:
                     self.driver.wait(*mark, why, site)
+                    self.driver.saw(*mark)
             except Stalled:
                 error = deadlock.explain(self.driver, mark, site)
                 self.driver.machine.findings.fault(error, self.driver.now_ps)
@@ -321,6 +324,7 @@ class Runtime:
         with self.call(), contextlib.suppress(Stalled):
             queue = self.driver.queues[self.driver.implicit["compute"]]
             self.driver.wait(queue.timeline, queue.issued, why, here())
+            self.driver.saw(queue.timeline, queue.issued)
 
     def note_fallback(self, op: str) -> None:
         """Record that the host computed something, in no simulated time."""

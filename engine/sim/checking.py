@@ -10,6 +10,7 @@ from kprof.engine.core.site import Line
 from kprof.engine.sim.footprint import Footprint
 
 Ordering = Literal["relaxed", "acquire", "release", "acq_rel"]
+AccessKind = Literal["read", "write", "atomic", "atomic read"]
 
 
 class Actor(NamedTuple):
@@ -26,7 +27,7 @@ class Actor(NamedTuple):
 
 
 class Races(Protocol):
-    """Each is called at the instant at which the data moves, and a write before memory changes."""
+    """Each is called at the instant at which the data moves, and a write before memory changes. Footprints are kept."""
 
     def read(self, actor: Actor, footprint: Footprint) -> None: ...
 
@@ -39,6 +40,9 @@ class Races(Protocol):
     def acquire(self, actor: Actor, lock: Hashable) -> None: ...
 
     def release(self, actor: Actor, lock: Hashable) -> None: ...
+
+    def touched(self, actor: Actor, footprint: Footprint, kind: AccessKind) -> None:
+        """All that one op covers in a whole launch. It is compared with other queues and the host, as that ends."""
 
 
 class Undefined(NamedTuple):

@@ -31,6 +31,7 @@ Maker = Callable[[Runtime, Site, tuple[commands.Slot, ...]], commands.Command]
 class Batch:
     def __init__(self) -> None:
         self._entries: list[tuple[Maker, Site, Sequence[Use]]] = []
+        self._callbacks: list[Callable[[], None]] = []
 
     @property
     def first_site(self) -> Site | None:
@@ -47,6 +48,9 @@ class Batch:
 
     def launch(self, kernel: Callable[[Runtime], commands.Kernel], uses: Sequence[Use]) -> None:
         self.add(lambda runtime, site, slots: commands.Launch(site=site, slots=slots, kernel=kernel(runtime)), uses)
+
+    def after_submit(self, callback: Callable[[], None]) -> None:
+        self._callbacks.append(callback)
 
     def launch_program(self, program: Program, args: Sequence[Any]) -> None:
         given = [peek(arg) if isinstance(arg, Sym) else arg for arg in args]
@@ -86,3 +90,5 @@ class Batch:
         if steps:
             runtime.submit(steps, list(nodes), written, queue)
         self._entries = []  # only now: an earlier kernel's error may come up first, and these must not be lost
+        while self._callbacks:
+            self._callbacks.pop(0)()

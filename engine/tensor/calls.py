@@ -50,7 +50,14 @@ def _add_host_function(batch: Batch, function: HostFunction, args: Sequence[Any]
 
     uses = [Use(args[at], traced.labels[at], at in traced.reads, at in traced.writes, False) for at in dtypes]
     name = function.name
-    batch.add(lambda _, site, slots: commands.HostCall(site=site, slots=slots, name=name, function=run), uses)
+    arrays = tuple(
+        (traced.labels[at], args[at], at in traced.writes)
+        for at in sorted({*traced.reads, *traced.writes})
+        if isinstance(args[at], np.ndarray)
+    )
+    batch.add(
+        lambda _, site, slots: commands.HostCall(site=site, slots=slots, name=name, function=run, arrays=arrays), uses
+    )
 
 
 def _number(arg: Any) -> Any:

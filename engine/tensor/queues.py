@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -18,7 +18,14 @@ from kprof.engine.runtime.runtime import Runtime
 from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.batch import Batch, Use
 from kprof.engine.tensor.calls import add_call
-from kprof.engine.tensor.kernel import TileKernel, kernels
+from kprof.engine.tensor.kernel import kernels
+
+
+@runtime_checkable
+class Launchable(Protocol):
+    """A tile kernel or a Triton kernel."""
+
+    def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object: ...
 
 
 class Signal:
@@ -39,7 +46,10 @@ class Signal:
     @property
     def value(self) -> int:
         """Its value now. Looking takes a trip over the host's link, so a loop that polls it gets on."""
-        return self._looked_at().value
+        value = self._looked_at().value
+        with self._runtime.alone():
+            self._runtime.driver.saw(self._signal, value, exactly=True)
+        return value
 
     @property
     def time_ns(self) -> float:
@@ -51,9 +61,7 @@ class Signal:
         tape.unrepeatable("sets a signal")
         runtime = context.current()
         with runtime.call():
-            target = self._on(runtime)
-            runtime.driver.catch_up(f"set {self.name}", here())
-            target.set(_signal_value(value), runtime.driver.now_ps, None)
+            runtime.driver.set_signal(self._on(runtime), _signal_value(value), here())
 
     def wait(self, value: int) -> None:
         """Block the host until it reaches `value`."""
@@ -124,17 +132,18 @@ class Queue:
         add_call(self._batch, function, args, variables)
         return self
 
-    def launch(self, kernel: TileKernel | str | Program, grid: Any, *args: Any, **kwargs: Any) -> Self:
-        """A tile kernel, or its name, on a grid. A built program takes `None` for its own."""
+    def launch(self, kernel: Launchable | str | Program, grid: Any, *args: Any, **kwargs: Any) -> Self:
+        """A tile kernel or its name, or a Triton kernel, on a grid. A built program takes `None` for its own."""
         if self._spec.kind != "compute":
             raise KprofError('a copy queue cannot launch kernels; use Queue("compute")')
         if isinstance(kernel, Program) and not kwargs:
             self._batch.launch_program(with_launch(kernel, grid), args)
-        elif isinstance(kernel, TileKernel | str):
+        elif isinstance(kernel, Launchable | str):
             (kernels[kernel] if isinstance(kernel, str) else kernel).add_to(self._batch, grid, args, kwargs)
         else:
             raise TypeError(
-                "launch() needs a @kprof.kernel function or its name, or a built program and its arguments by position"
+                "launch() needs a @kprof.kernel function or its name, a @triton.jit function, "
+                "or a built program and its arguments by position"
             )
         return self
 

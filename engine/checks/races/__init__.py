@@ -1,20 +1,14 @@
-"""Finding accesses that nothing orders."""
+"""Finding accesses that nothing orders: by happens-before, so whatever this run's timing was.
 
-from collections.abc import Hashable
+| Module | Job |
+|---|---|
+| `order`, `signals`, `clocks` | What each command, and the host, is sure to follow |
+| `queues`, `trails` | Comparing an access with those of other queues |
+| `operands`, `arrays` | What whole commands, and the host, touch |
+| `programs`, `handoffs` | Comparing an access with those of its launch's other programs |
+| `accesses`, `cells` | The finding, and arithmetic on footprints |
+"""
 
-from kprof.engine.core.dtypes import Array
-from kprof.engine.hcq.driver import Driver
-from kprof.engine.hcq.monitor import Monitor
-from kprof.engine.sim.checking import Actor, Ordering
-from kprof.engine.sim.footprint import Footprint
+from kprof.engine.checks.races.check import RaceCheck
 
-
-class RaceCheck(Monitor):
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
-
-    def read(self, actor: Actor, footprint: Footprint) -> None: ...
-    def write(self, actor: Actor, footprint: Footprint, values: Array | None) -> None: ...
-    def atomic(self, actor: Actor, footprint: Footprint, ordering: Ordering, wrote: Array | bool) -> None: ...
-    def acquire(self, actor: Actor, lock: Hashable) -> None: ...
-    def release(self, actor: Actor, lock: Hashable) -> None: ...
+__all__ = ["RaceCheck"]

@@ -71,7 +71,7 @@ class Cause(NamedTuple):
 
     def _unwritten(self, offset: int) -> str:
         origin, spec = self.origin, self.origin.spec
-        facts = [f"{spec.name} is {spec.dtype}{list(spec.shape)}" + (spec.line and f", made{_at(spec.line)}" or "")]
+        facts = [f"{spec.name} is {spec.dtype}{list(spec.shape)}" + ((spec.line and f", made{_at(spec.line)}") or "")]
         if origin.writer:
             facts.append(f"{origin.writer}{_at(origin.writer_line)} wrote only a part of it")
         if stale := origin.previous(offset):

@@ -167,7 +167,7 @@ class Flow:
         buffer = self._walk.operands[op.param].buffer
         holes = self._memory.to_write(buffer, undefined=taint is not None)
         if holes is None or (op.name and not taint):
-            return
+            return None
         if not (all(each in values for each in addressing(op)) and self._walk.is_affordable(at)):
             return self._memory.define(buffer)
         holes.wrote(self._walk.kernel, self._line)
