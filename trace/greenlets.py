@@ -36,7 +36,7 @@ class ProgramCounts:
 def greenlets_at(trace: Trace, launch: schema.Launch, time_ps: int) -> tuple[list[GreenletState], ProgramCounts]:
     """The programs of a running launch, in order, and how many there are in each stage."""
     index = trace.chunk_index(launch, "programs")
-    near = [id for id, start_ps, end_ps, _ in index if start_ps <= time_ps < end_ps]
+    near = trace.reaching(launch, [chunk for chunk in index if chunk[2] > time_ps], time_ps)
     earlier = [(id, count) for id, _, end_ps, count in index if end_ps <= time_ps]
     later = [id for id, start_ps, _, _ in index if start_ps > time_ps]
     loaded = near + [id for id, _ in earlier[-1:]] + later[:1]

@@ -53,10 +53,7 @@ def of_launch(trace: Trace, launch: schema.Launch) -> Iterator[Traffic]:
 
 def of_copy(trace: Trace, copy: schema.Copy) -> list[Traffic]:
     end_ps = trace.time_ps + 1 if copy.end_ps is None else copy.end_ps
-    try:
-        flows = [(_link(trace, int(source), int(target)), int(size)) for source, target, size in json.loads(copy.flows)]
-    except (TypeError, ValueError):
-        raise TraceError(f"{trace.path} is damaged: copy {copy.id} has impossible flows") from None
+    flows = [(_link(trace, source, target), size) for source, target, size in json.loads(copy.flows)]
     return _totals(Traffic(link, copy.start_ps, end_ps, 1, size_bytes) for link, size_bytes in flows)
 
 

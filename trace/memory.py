@@ -141,7 +141,7 @@ def _table(trace: Trace, width: int, sql: str, *params: object) -> Column:
     try:
         return np.array(trace.select(sql, *params), np.int64).reshape(-1, width)
     except (TypeError, ValueError):
-        raise TraceError(f"{trace.path} is damaged: a buffer or an arena has no place or time") from None
+        raise trace.damaged(f"a buffer or an arena has no place or time") from None
 
 
 def _levels(times: Column, changes: Column) -> Levels:

@@ -5,8 +5,9 @@ import sqlite3
 from pathlib import Path
 
 from kprof.trace import schema
-from kprof.trace.errors import TraceError
+from kprof.trace.errors import Impossible, TraceError
 from kprof.trace.migration import present_as_current
+from kprof.trace.soundness.tables import check_tables
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -27,10 +28,15 @@ def connect(path: Path) -> sqlite3.Connection:
         (application,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
         (page_bytes,) = db.execute("PRAGMA page_size").fetchone()
+        db.execute("PRAGMA cell_size_check = ON")
+        if application == schema.APPLICATION_ID and version <= schema.FORMAT_VERSION:
+            check_tables(db, version)
         if application == schema.APPLICATION_ID and version < schema.FORMAT_VERSION:
             present_as_current(db)
         db.execute("PRAGMA query_only = ON")
-    except sqlite3.Error as error:
+    except Impossible as error:
+        problem = f"is damaged: {error}"
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote the file
         problem = f"is not a kprof trace, or is damaged ({error})"
     else:
         size_bytes = path.stat().st_size

@@ -3,8 +3,7 @@
 import contextlib
 import json
 import os
-import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -13,10 +12,17 @@ import numpy as np
 
 from kprof.trace import opening, schema, spans, totals
 from kprof.trace.errors import TraceError
+from kprof.trace.soundness import documents
+from kprof.trace.soundness.chunks import checked_rows
+from kprof.trace.soundness.guard import Guard, Verdict
 
 Row = TypeVar("Row", bound=tuple[Any, ...])
 
 _MOST_RESIDENTS = 1024  # as on any device; a damaged count must not make tracks without bound
+_MOST_AT_AN_INSTANT = 1 << 22  # rows, in the chunks of one launch that reach one instant
+_MOST_AT_ONCE = 1 << 23  # rows that `detail` expands: 0.8 GiB
+# What code raises on data that it was not written for.
+_SURPRISES = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class Location(NamedTuple):
@@ -32,15 +38,19 @@ class Location(NamedTuple):
 class Trace:
     """A recorded run. Queries always see the latest commit; `refresh` brings the run's facts up to date."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], verdict: Verdict | None = None) -> None:
+        """`verdict` is that of another `Trace` of the same file, whose checks are then not made again."""
         self.path = Path(path)
         self._db = opening.connect(self.path)
+        self.verdict = verdict or Verdict()
+        self._guard = Guard(self.path, self._db, self.verdict)
         self._version = -1
         self._meta: dict[str, Any] = {}
         self._locations: dict[int, Location] = {}
         self._chunk = lru_cache(maxsize=32)(self._read_chunk)
         try:
             self.refresh()
+            self._guard.admit(self.status, self.topology)
         except TraceError:
             self.close()
             raise
@@ -48,8 +58,11 @@ class Trace:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            self.account_for(error)
+        finally:
+            self.close()
 
     def __repr__(self) -> str:
         return f"<kprof trace {self.path}: {self.target} on {self.device}, {self.status}>"
@@ -58,17 +71,31 @@ class Trace:
         self._chunk.cache_clear()  # tens of megabytes, in a cycle that only the collector would free
         self._db.close()
 
+    def apart(self) -> "Trace":
+        """The same file through a connection of its own, for another thread."""
+        return Trace(self.path, self.verdict)
+
     def refresh(self) -> bool:
         """Look for new commits, and say whether there were any."""
         version = self.scalar("PRAGMA data_version")
         if version == self._version:
             return False
         self._version = version
-        try:
-            self._meta = {row.key: json.loads(row.value) for row in self.rows(schema.Meta)}
-        except (TypeError, ValueError) as error:
-            raise TraceError(f"{self.path} is damaged: {error}") from None
+        with self._guard.naming_the_file():
+            self._meta = documents.facts(self.rows(schema.Meta))
         return True
+
+    def damaged(self, problem: str) -> TraceError:
+        """The error to raise for something that no trace can hold."""
+        return self._guard.damaged(problem)
+
+    def account_for(self, error: BaseException | None) -> None:
+        """Raise `TraceError` if damage to the file may be behind an exception. With a sound file this does nothing."""
+        if isinstance(error, _SURPRISES):
+            with contextlib.suppress(TraceError):
+                self._guard.diagnose()
+            if self.verdict.damage:
+                raise self.verdict.damage from error
 
     # The run as a whole
 
@@ -179,12 +206,19 @@ class Trace:
     @property
     def setup_ns(self) -> float:
         """The part of the run in which only first uploads and initialisation ran."""
-        return totals.setup_ps(self) / 1000
+        return self._total(totals.setup_ps) / 1000
 
     @property
     def peak_bytes(self) -> int:
         """The most bytes of buffers that were live at once."""
-        return totals.peak_bytes(self)
+        return self._total(totals.peak_bytes)
+
+    def _total(self, figure: Callable[[Self], int]) -> int:
+        try:
+            return int(figure(self))
+        except _SURPRISES as error:
+            self.account_for(error)
+            raise
 
     @property
     def kernel_count(self) -> int:
@@ -213,10 +247,7 @@ class Trace:
     # Rows
 
     def select(self, sql: str, *params: object) -> list[Any]:
-        try:
-            return self._db.execute(sql, params).fetchall()
-        except sqlite3.DatabaseError as error:
-            raise TraceError(f"cannot read {self.path}: {error}") from None
+        return self._guard.select(sql, params)
 
     def scalar(self, sql: str, *params: object) -> Any:
         """The first column of the first row, or `None`."""
@@ -225,14 +256,14 @@ class Trace:
 
     def rows(self, kind: type[Row], clause: str = "ORDER BY 1", *params: object) -> list[Row]:
         """Rows of the table of a class from `schema`; `clause` is the SQL after the table's name."""
-        columns = ", ".join(f"`{name}`" for name in kind._fields)  # type: ignore[attr-defined]
-        found = self.select(f"SELECT {columns} FROM {schema.TABLES[kind]} {clause}", *params)
-        return [kind(*row) for row in found]
+        return self._guard.rows(kind, self.select(f"{self._guard.selection(kind)} {clause}", *params))
 
     def row(self, kind: type[Row], id: int) -> Row:
         found = self.rows(kind, "WHERE id = ?", id)
         if not found:
-            raise TraceError(f"{self.path} is damaged: {schema.TABLES[kind]} has no row {id}")
+            problem = f"{schema.TABLES[kind]} has no row {id}"
+            # A run that goes on may yet write it, and one that was cut short is still worth looking at.
+            raise self.damaged(problem) if self.complete else TraceError(f"{self.path} is incomplete: {problem}")
         return found[0]
 
     @contextlib.contextmanager
@@ -263,14 +294,18 @@ class Trace:
 
     def file_text(self, path: str) -> str:
         """A source file as it was when the script ran; empty if it had no file."""
-        return str(self.scalar("SELECT text FROM files WHERE path = ?", path) or "")
+        stored = path.encode(errors="replace").decode()  # as the writer keeps a name that is not UTF-8
+        return str(self.scalar("SELECT text FROM files WHERE path = ?", stored) or "")
 
     # PE detail
 
     def chunk_index(self, launch: schema.Launch, stream: str) -> list[tuple[int, int, int, int]]:
         """The id, absolute first start, absolute last end and row count of each chunk of a stream."""
         sql = "SELECT id, start_ps + ?1, end_ps + ?1, `rows` FROM chunks WHERE detail_id = ?2 AND stream = ?3"
-        return self.select(sql + " ORDER BY id", launch.start_ps, launch.detail_id, stream)
+        index = self.select(sql + " ORDER BY id", launch.start_ps, launch.detail_id, stream)
+        if not self.verdict.rows_sound and not all(type(count) is int and count > 0 for *_, count in index):
+            raise self.damaged(f"a chunk of kernel {launch.id} has an impossible size")
+        return index
 
     def chunk(self, launch: schema.Launch, chunk_id: int) -> spans.Spans:
         """A chunk's rows as they happened in this launch: absolute times, and every row with its line."""
@@ -278,12 +313,25 @@ class Trace:
 
     def detail(self, launch: schema.Launch, stream: str = "spans", at_ps: int | None = None) -> spans.Spans:
         """A launch's `spans`, `programs` or `tiles`: all of them, or those of the chunks that reach `at_ps`."""
-        parts = [
-            self._chunk(id)
-            for id, start_ps, end_ps, _ in self.chunk_index(launch, stream)
-            if at_ps is None or start_ps <= at_ps <= end_ps
-        ]
-        return _placed(launch, spans.joined(parts))
+        index = self.chunk_index(launch, stream)
+        if at_ps is not None:
+            ids = self.reaching(launch, index, at_ps)
+        elif sum(count for *_, count in index) <= _MOST_AT_ONCE:
+            ids = [id for id, *_ in index]
+        else:
+            advice = "read them with `chunk_index` and `chunk`"
+            raise TraceError(f"kernel {launch.id} of {self.path} has too many {stream} to hold at once; {advice}")
+        return _placed(launch, spans.joined(map(self._chunk, ids)))
+
+    def reaching(self, launch: schema.Launch, index: list[tuple[int, int, int, int]], time_ps: int) -> list[int]:
+        """The ids of the chunks whose times, ends included, hold an instant. Together they fit in memory."""
+        found = {id: count for id, start_ps, end_ps, count in index if start_ps <= time_ps <= end_ps}
+        self._check_room(launch, sum(found.values()))
+        return list(found)
+
+    def _check_room(self, launch: schema.Launch, rows: int) -> None:
+        if rows > _MOST_AT_AN_INSTANT:
+            raise TraceError(f"kernel {launch.id} of {self.path} has too much going on at one instant to show")
 
     def under_way(self, launch: schema.Launch, time_ps: int) -> spans.Spans:
         """The PE commands and waits of a launch that had begun at `time_ps` and had not ended."""
@@ -292,14 +340,12 @@ class Trace:
             if start_ps <= time_ps < end_ps:
                 rows = self._chunk(id)
                 parts.append(rows.take(np.flatnonzero((rows["start_ps"] <= since_ps) & (rows["end_ps"] > since_ps))))
+                self._check_room(launch, sum(map(len, parts)))
         return _placed(launch, spans.joined(parts))
 
     def _read_chunk(self, chunk_id: int) -> spans.Spans:
-        chunk = self.row(schema.Chunk, chunk_id)
-        try:
-            return spans.decode(chunk.data, chunk.rows)
-        except TraceError as error:
-            raise TraceError(f"{self.path} is damaged: {error}") from None
+        with self._guard.naming_the_file():
+            return checked_rows(self.row(schema.Chunk, chunk_id), self.topology)
 
 
 def open_trace(path: str | os.PathLike[str]) -> Trace:

@@ -57,7 +57,7 @@ def roof_of(trace: Trace, launch: schema.Launch) -> Roof | None:
             raise ValueError
         return Roof(engine, float(per_cycle * pe["clock"] * pes), memory, float(rate))
     except (KeyError, TypeError, ValueError, ZeroDivisionError):
-        raise TraceError(f"{trace.path} is damaged: its description of the device is impossible") from None
+        raise trace.damaged(f"its description of the device is impossible") from None
 
 
 def _operand_bits(trace: Trace, launch: schema.Launch, pe: dict[str, Any]) -> str:

@@ -84,7 +84,7 @@ def values(trace: Trace, sample: schema.Sample) -> tuple[list[int], NDArray[Any]
         elements = np.frombuffer(sample.data, f"<{name[0]}{int(name[1:]) // 8}")
         return steps, elements.reshape([-(-length // step) for length, step in zip(shape, steps, strict=True)])
     except (ArithmeticError, IndexError, TypeError, ValueError):
-        raise TraceError(f"{trace.path} is damaged: sample {sample.id} cannot be read") from None
+        raise trace.damaged(f"sample {sample.id} cannot be read") from None
 
 
 def of_command(trace: Trace, command_id: int) -> list[schema.Sample]:

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 from kprof.trace.spans import Spans
 
+_MOST_SEATS = 1024  # as on any device. Only a forged trace has more, and finding each a seat would take for ever
+
 
 class Seats:
     """Those of one PE. Each holds one program at a time."""
@@ -17,6 +19,8 @@ class Seats:
         free_ps = self._free_ps
         if start_ps in free_ps:
             seat = free_ps.index(start_ps)
+        elif len(free_ps) > _MOST_SEATS:
+            seat = _MOST_SEATS
         else:
             seat = next((at for at, time_ps in enumerate(free_ps) if time_ps <= start_ps), len(free_ps))
         free_ps[seat : seat + 1] = [end_ps]

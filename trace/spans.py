@@ -13,7 +13,7 @@ import numpy as np
 import zstandard
 from numpy.typing import ArrayLike, NDArray
 
-from kprof.trace.errors import TraceError
+from kprof.trace.errors import Impossible
 
 
 class Kind(IntEnum):
@@ -89,21 +89,31 @@ def encode(rows: ArrayLike) -> tuple[int, int, int, bytes]:
     first, last = int(columns[_START].min()), int(columns[_END].max())
     columns[_END] -= columns[_START]
     columns[_START, 1:] = np.diff(columns[_START])
-    return first, last, columns.shape[1], zstandard.compress(columns.tobytes(), 1)
+    packer = zstandard.ZstdCompressor(1, write_checksum=True)  # a killed run's trace has no seal
+    return first, last, columns.shape[1], packer.compress(columns.tobytes())
 
 
 def decode(data: bytes, count: int) -> Spans:
     """The rows of a chunk, as a structured array with the fields of `COLUMNS`."""
+    return from_columns(decode_columns(data, count))
+
+
+def decode_columns(data: bytes, count: int) -> NDArray[np.int64]:
+    """A row of the result for each of `COLUMNS`. Raises `Impossible` before it expands more than `count` rows."""
     try:
         if not 0 < count <= _MAX_ROWS or zstandard.frame_content_size(data) != count * DTYPE.itemsize:
-            raise TraceError("a chunk of PE commands has the wrong size")
+            raise Impossible("a chunk of PE commands has the wrong size")
         raw = zstandard.decompress(data)
     except zstandard.ZstdError as error:
-        raise TraceError(f"a chunk of PE commands is damaged ({error})") from None
-    rows = np.frombuffer(raw, "<i8").reshape(len(COLUMNS), count).T.copy().view(DTYPE).reshape(count)
-    rows["start_ps"] = np.cumsum(rows["start_ps"])
-    rows["end_ps"] += rows["start_ps"]
-    return rows
+        raise Impossible(f"a chunk of PE commands cannot be expanded ({error})") from None
+    columns = np.frombuffer(raw, "<i8").reshape(len(COLUMNS), count).copy()
+    columns[_START] = np.cumsum(columns[_START])
+    columns[_END] += columns[_START]
+    return columns
+
+
+def from_columns(columns: NDArray[np.int64]) -> Spans:
+    return columns.T.copy().view(DTYPE).reshape(-1)
 
 
 def joined(parts: Iterable[Spans]) -> Spans:

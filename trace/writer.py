@@ -13,6 +13,7 @@ from typing import Any
 
 from kprof.trace import schema
 from kprof.trace.errors import TraceError
+from kprof.trace.soundness.seal import seal
 
 _COMMIT_SECONDS = 0.25
 
@@ -161,6 +162,7 @@ class Writer(Recorder):
             raise TraceError(f"cannot finish writing {self.path}: {cause}") from None
         finally:
             self._db.close()
+        seal(self.path)
 
     def _create(self) -> None:
         """Put a valid, empty trace in place in one step, so that no reader sees half a schema."""

@@ -26,6 +26,7 @@ class Analysis(Generic[Question, Answer]):
         self, owner: Widget, trace: Trace, work: Callable[[Trace, Question], Answer], done: Callable[[], None]
     ) -> None:
         self._owner, self._path, self._work, self._done = owner, trace.path, work, done
+        self._verdict = trace.verdict
         self.answer: Answer | None = None
         self.question: Question | None = None  # the one that `answer` is to
         self.error = ""  # why there is no answer
@@ -73,7 +74,7 @@ class Analysis(Generic[Question, Answer]):
             self._running = False
 
     def _answer(self, question: Question) -> Answer:
-        with _Reader(self._path) as trace:
+        with _Reader(self._path, self._verdict) as trace:
             trace.wanted = lambda: self._running and self._asked is not None and self._asked[0] == question
             return self._work(trace, question)
 

@@ -13,14 +13,18 @@ from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.markup import escape
 from textual.screen import Screen
+from textual.worker import WorkerFailed
 
 from kprof.trace.breakpoints import Breakpoint
+from kprof.trace.errors import TraceError
 from kprof.trace.live import Rerun, Run
 from kprof.trace.reader import Trace
 from kprof.trace.text import printable
 from kprof.tui import themes
 from kprof.tui.debugger import Debugger
 from kprof.tui.keys import key_name
+
+_DAMAGE_SECONDS = 0.25
 
 
 class KprofApp(App[None]):
@@ -33,11 +37,33 @@ class KprofApp(App[None]):
     ) -> None:
         super().__init__()
         self.animation_level = "none"
+        self.unreadable: TraceError | None = None  # what ended it
         self.debugger = Debugger(trace, run, rerun, breakpoints)
         self.register_theme(themes.DARK)
         self.register_theme(themes.LIGHT)
         wanted = os.environ.get("TEXTUAL_THEME", "")
         self.theme = wanted if wanted in self.available_themes else themes.DARK.name
+
+    def on_mount(self) -> None:
+        self.set_interval(_DAMAGE_SECONDS, self._end_if_damaged)
+
+    def _end_if_damaged(self) -> None:
+        """Whichever pane or thread met the damage, what the others show can no longer be trusted."""
+        if self.debugger.trace.verdict.damage:
+            self.exit()
+
+    def _handle_exception(self, error: Exception) -> None:
+        """Textual has no public hook for an exception that no handler caught."""
+        cause = error.error if isinstance(error, WorkerFailed) else error
+        try:
+            self.debugger.trace.account_for(cause)
+        except TraceError as damage:
+            cause = damage
+        if isinstance(cause, TraceError):
+            self.unreadable = cause
+            self.exit()
+        else:
+            super()._handle_exception(error)
 
     def get_default_screen(self) -> Screen[None]:
         return self.debugger
@@ -64,7 +90,8 @@ def run_app(
     """Open the debugger on a trace, and return when the user quits.
 
     `run` is the script that is writing the trace, and already has `breakpoints`; the caller stops it afterwards.
-    If a signal or a fault ends the debugger, this restores the terminal and raises `SystemExit`.
+    If a signal or a fault ends the debugger, this restores the terminal and raises `SystemExit`; if the trace turns out
+    to be damaged, `TraceError`.
     """
     with Trace(path) as trace:
         app = KprofApp(trace, run, rerun, breakpoints)
@@ -73,6 +100,8 @@ def run_app(
         finally:
             if rerun:
                 rerun.stop()
+    if error := trace.verdict.damage or app.unreadable:
+        raise error
     if app.return_code:
         raise SystemExit(app.return_code)
 

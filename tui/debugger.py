@@ -158,7 +158,7 @@ class Debugger(Stage):
 
     def _export(self, target: Path) -> None:
         try:
-            write_export(self.trace.path, target)
+            write_export(self.trace, target)
             outcome = f"✓ Exported to {target}. Open it at ui.perfetto.dev.", "good"
         except TraceError as error:
             outcome = f"✗ {error}", "bad"

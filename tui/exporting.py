@@ -18,9 +18,9 @@ def export_target(typed: str) -> Path:
     return target
 
 
-def write_export(trace_path: Path, target: Path) -> None:
+def write_export(shown: Trace, target: Path) -> None:
     """Through a connection of its own, so that the screen's queries do not queue up behind it."""
     from kprof.trace.export import export
 
-    with Trace(trace_path) as trace:
+    with shown.apart() as trace:
         export(trace, target)

@@ -73,11 +73,17 @@ def busy_line():
 
 @pytest.fixture(scope="session")
 def row():
-    """Makes a row of a schema class, with zero, "" or None in the fields that are not given."""
+    """Makes a row of a schema class, with the least that a trace may hold in the fields that are not given."""
+    least = {
+        schema.Queue: {"kind": "compute"},
+        schema.Arena: {"kind": "memory"},
+        schema.Buffer: {"shape": "[]"},
+        schema.Finding: {"severity": "error", "source_ids": "[]"},
+    }
 
     def make(of, id, **fields):
         blank = {name: {int: 0, str: ""}.get(hint) for name, hint in of.__annotations__.items()}
-        return of(**blank | {"id": id} | fields)
+        return of(**blank | of._field_defaults | least.get(of, {}) | {"id": id} | fields)
 
     return make
 

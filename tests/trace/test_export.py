@@ -51,7 +51,7 @@ def test_the_trace_itself_is_never_overwritten(busy, tmp_path):
     assert path.read_bytes() == busy.path.read_bytes()
 
 
-def test_a_damaged_trace_leaves_an_earlier_export_alone(busy, tmp_path):
+def test_a_damaged_trace_leaves_an_earlier_export_alone(busy, tmp_path, monkeypatch):
     path, target = shutil.copy(busy.path, tmp_path), tmp_path / "out.pftrace"
     target.write_text("earlier")
     with contextlib.closing(sqlite3.connect(path)) as db, db:
@@ -59,6 +59,7 @@ def test_a_damaged_trace_leaves_an_earlier_export_alone(busy, tmp_path):
             "UPDATE chunks SET data = substr(data, 1, 30) "
             "WHERE id = (SELECT max(id) FROM chunks WHERE stream = 'spans')"
         )
+    monkeypatch.setattr("kprof.trace.soundness.guard.AUDITED_BYTES", 0)  # or it would not even open
     with kprof.open(path) as trace, pytest.raises(TraceError, match="damaged"):
         export(trace, target)
     assert target.read_text() == "earlier"
@@ -128,5 +129,5 @@ def test_a_wait_is_kept_when_the_run_was_killed_before_its_program_ended(handmad
 
 
 def test_a_command_on_a_pe_that_does_not_exist_is_damage(handmade, row, exported):
-    with pytest.raises(TraceError, match="damaged: kernel 1"):
+    with pytest.raises(TraceError, match="damaged: chunk 1"):
         exported(killed_in_a_kernel(handmade, row, pe=1), "pe wait")

@@ -13,6 +13,7 @@ def drop_indexes(trace):
     with contextlib.closing(sqlite3.connect(trace.path)) as db:
         for (name,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'index' AND sql NOT NULL").fetchall():
             db.execute(f"DROP INDEX {name}")
+        db.execute("PRAGMA user_version = 1")
 
 
 @pytest.mark.parametrize("indexed", [True, False])

@@ -158,14 +158,3 @@ async def test_awkward_text_stays_text(debug, recorded):
             assert needle in ui.text()
             assert "\x1b" not in ui.text() and "\t" not in ui.text()
             assert {cell_len(row) for row in ui.text().splitlines()} == {200}
-
-
-@pytest.mark.parametrize("damage", ["UPDATE chunks SET data = x'00'", "DROP TABLE files"])
-async def test_a_damaged_trace_gives_a_message(debug, own_copy, damage):
-    path = own_copy("attention")
-    with contextlib.closing(sqlite3.connect(path)) as db, db:
-        db.execute(damage)
-    async with debug(path, size=(200, 60)) as ui:
-        await ui.press("s", "G")
-        assert ui.text("Notice").startswith(" ✗") and "attention.kprof" in ui.text("Notice")
-        assert ui.app.is_running

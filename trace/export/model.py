@@ -4,6 +4,7 @@ Times are whole nanoseconds, the finest that Perfetto has. On any one track slic
 order in which they begin, a parent before its children: the writers rely on that to stream.
 """
 
+import heapq
 import itertools
 import math
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from typing import NamedTuple
 from kprof.trace.reader import Location
 
 Value = str | int | bool
+
+_SEARCHED_LANES = 64  # the first free one of these is taken; searching more would be quadratic
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,13 +104,19 @@ class Lanes:
         self._parent, self._name, self._rank = parent, name, rank
         self._tracks: list[Track] = []
         self._free_ns: list[float] = []
+        self._others: list[tuple[float, int]] = []  # a heap of when each further track is free
 
     def take(self, start_ns: int, end_ns: float) -> Track:
         for at, free_ns in enumerate(self._free_ns):
             if free_ns <= start_ns:
                 self._free_ns[at] = end_ns
                 return self._tracks[at]
-        self._free_ns.append(end_ns)
+        if len(self._free_ns) < _SEARCHED_LANES:
+            self._free_ns.append(end_ns)
+        elif self._others and self._others[0][0] <= start_ns:
+            return self._tracks[heapq.heapreplace(self._others, (end_ns, self._others[0][1]))[1]]
+        else:
+            heapq.heappush(self._others, (end_ns, len(self._tracks)))
         self._tracks.append(self._parent.child(self._name, self._rank))
         return self._tracks[-1]
 

@@ -17,7 +17,6 @@ from kprof.trace.spans import COLUMNS, ENGINES, WAITS, Kind
 
 _ROWS = ("greenlets", "cpu", "dma", "gemm", "vector", "scheduler")  # of a PE, from the top
 _ENDINGS = {Kind.DONE: "done", Kind.FAILED: "failed", Kind.CANCELLED: "cancelled", Kind.RESIDENT: "paused"}
-_STREAM_KINDS = {"spans": [*ENGINES, *WAITS], "programs": [*_ENDINGS]}
 
 
 class _Greenlets:
@@ -91,9 +90,6 @@ class Pes:
     def _rows(self, launch: schema.Launch, stream: str = "spans") -> Iterator[tuple[Any, ...]]:
         for chunk_id, *_ in self._trace.chunk_index(launch, stream):
             rows = self._trace.chunk(launch, chunk_id)
-            known = np.isin(rows["kind"], _STREAM_KINDS[stream]) & (rows["pe"] >= 0) & (rows["pe"] < len(self._engines))
-            if not (known & (rows["start_ps"] >= 0) & (rows["start_ps"] <= rows["end_ps"])).all():
-                raise TraceError(f"{self._trace.path} is damaged: kernel {launch.id} has impossible PE commands")
             # In order of time, so that a command gets a sibling track only if it really overlaps another.
             rows = rows[np.argsort(rows["start_ps"], kind="stable")]
             yield from zip(*(rows[column].tolist() for column in COLUMNS), strict=True)

@@ -44,10 +44,8 @@ class Activity:
         self._name = lru_cache(maxsize=None)(lambda id: trace.row(schema.Name, id).text if id else "")
 
         rows = self._rows
-        parts = _PART_NUMBERS[np.clip(rows["kind"], 0, len(_PART_NUMBERS) - 1)]
+        parts = _PART_NUMBERS[rows["kind"]]
         pe, starts, ends = (np.ascontiguousarray(rows[name]) for name in ("pe", "start_ps", "end_ps"))
-        if ((parts < 0) | (pe < 0) | (pe >= self._pes) | (starts > ends)).any():
-            raise TraceError(f"{trace.path} is damaged: a kernel has impossible PE commands")
         inside = np.flatnonzero((starts < window.end_ps) & (ends >= window.start_ps))
         keys = parts * self._pes + pe
         self._order = inside[np.lexsort((starts[inside], keys[inside]))]
@@ -59,10 +57,12 @@ class Activity:
         middle_ps = window.time_ps(window.columns / 2)
         wanted, cost, whole = [], 0, True
         for launch in launches:
-            for id, start_ps, end_ps, count in trace.chunk_index(launch, stream):
+            index = trace.chunk_index(launch, stream)
+            central = trace.reaching(launch, index, middle_ps)
+            for id, start_ps, end_ps, count in index:
                 if start_ps < window.end_ps and end_ps >= window.start_ps:
                     wanted.append((launch, id))
-                    cost += _CHUNK_COST + (0 if start_ps <= middle_ps <= end_ps else count)
+                    cost += _CHUNK_COST + (0 if id in central else count)
                 else:
                     whole = False
             if cost > _MOST_ROWS:

@@ -61,7 +61,7 @@ class CodePane(Stage):
         quick = len(chunks) <= _QUICK_CHUNKS
         listed = self._reading.get(
             (launch, chunks),
-            lambda: _read(self.trace, launch) if quick else _read_apart(self.trace.path, launch),
+            lambda: _read(self.trace, launch) if quick else _read_apart(self.trace, launch),
             quick,
         )
         if listed is None:
@@ -94,6 +94,6 @@ def _read(trace: Trace, launch: schema.Launch) -> list[Listed]:
     return [Listed(*programs.describe(trace, command, arguments), int(command["source_id"])) for command in commands]
 
 
-def _read_apart(path: Path, launch: schema.Launch) -> list[Listed]:
-    with Trace(path) as trace:
+def _read_apart(shown: Trace, launch: schema.Launch) -> list[Listed]:
+    with shown.apart() as trace:
         return _read(trace, launch)

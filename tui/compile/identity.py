@@ -75,7 +75,7 @@ class IdentityPane(Pane, can_focus=False):
                 self._counting_to = frame.progress.kernels
             span = self._counted, self._counting_to
             quick = span[1] - span[0] <= _QUICK_LAUNCHES
-            job = partial(_count, self.trace, *span) if quick else partial(_count_apart, self.trace.path, *span)
+            job = partial(_count, self.trace, *span) if quick else partial(_count_apart, self.trace, *span)
             if (more := self._counting.get(span, job, quick)) is None:
                 return "counting its launches…"
             self._launches += more
@@ -88,6 +88,6 @@ def _count(trace: Trace, after: int, last: int) -> Counter[int]:
     return Counter(dict(trace.select(sql, after, last)))
 
 
-def _count_apart(path: Path, after: int, last: int) -> Counter[int]:
-    with Trace(path) as trace:
+def _count_apart(shown: Trace, after: int, last: int) -> Counter[int]:
+    with shown.apart() as trace:
         return _count(trace, after, last)

@@ -32,7 +32,7 @@ class Question(Canvas, can_focus=False):
         width = self.room.width
         rows = [*wrapped(f"! {self._warning}", width, "waiting"), Text()] if self._warning else []
         rows += wrapped("Stacks, locals and full values need a process. This would run:", width, "plain")
-        rows += [Text(), *(row for part in self._command.splitlines() for row in wrapped(part, width, "accent"))]
+        rows += [Text(), *wrapped(self._command, width, "accent")]
         rows += [Text(), *wrapped("Whatever else the script does, such as writing files, it does again.", width)]
         buttons = [
             (f"▸{label[1:]}", "badge") if at == self.yes else (label, "block-even") for at, label in enumerate(_BUTTONS)
@@ -41,17 +41,21 @@ class Question(Canvas, can_focus=False):
         self.styles.height = len(rows) + 4
         self.set_rows(rows)
 
+    @property
+    def all_shown(self) -> bool:
+        return self.room.height > 0 and self.scroll_offset.y + self.room.height >= self.virtual_size.height
+
     async def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
         if offset is not None and self.scroll_offset.y + offset.y == self.virtual_size.height - 1:
             no, yes = map(len, _BUTTONS)
             if offset.x < no or 0 <= offset.x - no - 2 < yes:
-                await self.app.run_action(f"dismiss({offset.x >= no})", self.screen)
+                await self.app.run_action("agree" if offset.x >= no else "dismiss(False)", self.screen)
 
 
 class Confirm(ModalScreen[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("y", "dismiss(True)", show=False, priority=True),
+        Binding("y", "agree", show=False, priority=True),
         Binding("n,escape,q", "dismiss(False)", show=False, priority=True),
         Binding("left,right,tab", "switch", show=False, priority=True),
         Binding("enter", "accept", show=False, priority=True),
@@ -74,7 +78,17 @@ class Confirm(ModalScreen[bool]):
         self._question.scroll_relative(y=rows, animate=False)
 
     def action_accept(self) -> None:
-        self.dismiss(self._question.yes)
+        if self._question.yes:
+            self.action_agree()
+        else:
+            self.dismiss(False)
+
+    def action_agree(self) -> None:
+        """The command comes from the trace, which may hide its point below the screen. So a yes first turns the page."""
+        if self._question.all_shown:
+            self.dismiss(True)
+        else:
+            self._question.scroll_relative(y=self._question.room.height - 1, animate=False, immediate=True)
 
 
 class Waiting(Canvas, can_focus=False):

@@ -95,7 +95,7 @@ class Inspector:
             return True
 
         def count() -> None:
-            with Trace(self._trace.path) as own:
+            with self._trace.apart() as own:
                 census.take(own, launch, lacking)
 
         self._counting.get((census, chunks), count)

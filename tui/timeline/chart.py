@@ -157,7 +157,7 @@ class Chart(Pane):
     def _sum(self) -> None:
         worker, began = get_current_worker(), time.monotonic()
         try:
-            with Trace(self.trace.path) as trace:
+            with self.trace.apart() as trace:
                 for _ in self._overview.read(trace, lambda: worker.is_cancelled):
                     self.call_later(self._read_again)
         except TraceError as error:

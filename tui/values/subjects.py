@@ -119,7 +119,7 @@ def _shape(trace: Trace, stored: str) -> tuple[int, ...]:
     try:
         return tuple(map(int, json.loads(stored)))
     except (TypeError, ValueError):
-        raise TraceError(f"{trace.path} is damaged: {stored!r} is not a shape") from None
+        raise trace.damaged(f"{stored!r} is not a shape") from None
 
 
 def _written(dtype: str, shape: Sequence[int]) -> str:

@@ -1,0 +1,50 @@
+"""A file's own schema is code: a view, a trigger or a generated column runs when it is read. So it must be kprof's."""
+
+import functools
+import re
+import sqlite3
+
+from kprof.trace import schema
+from kprof.trace.errors import Impossible
+
+# The format that brought each table and column that format 1 lacks. A column brought those after it too.
+_TABLES_SINCE = dict.fromkeys(("schedules", "messages", "tensor_ops", "detail_lines", "samples", "stops"), 2)
+_COLUMNS_SINCE = {"schedule_id": 2, "c": 2, "ops_id": 2, "flows": 2, "placement": 2, "memory_id": 2, "repeats": 3}
+_STATISTICS = "CREATE TABLE sqlite_stat1(tbl,idx,stat)"  # which ANALYZE leaves
+_INDEX_NUMBER = re.compile(r"^(CREATE INDEX [a-z_]+)_\d+ ")
+
+
+def check_tables(db: sqlite3.Connection, version: int) -> None:
+    """Raises `Impossible`. This goes by the SQL that the file holds, which is what SQLite obeys, and runs none of it."""
+    if version < 1:
+        raise Impossible(f"there is no format {version}")
+    allowed, needed = _statements(version)
+    found = set()
+    for kind, name, sql in db.execute("SELECT type, name, sql FROM sqlite_master WHERE sql IS NOT NULL"):
+        if (known := allowed.get(_unnumbered(str(sql)))) is None:
+            raise Impossible(f"its {kind!s:.20} {name!s:.60} is not one that kprof makes")
+        found.add(known)
+    for missing in needed:
+        if missing not in found:
+            raise Impossible(f"it has no {missing}")
+
+
+@functools.cache
+def _statements(version: int) -> tuple[dict[str, str], list[str]]:
+    """What each statement that may be in a file makes, and what must be made."""
+    allowed, needed = {_STATISTICS: ""}, []
+    for statement in schema.definition().split(";\n"):
+        if table := re.fullmatch(r"CREATE TABLE (\w+) \((.+)\)", statement):
+            what, columns = f"table {table[1]}", table[2].split(", ")
+            later = [at for at, column in enumerate(columns) if _COLUMNS_SINCE.get(column.split('"')[1], 1) > version]
+            for count in (*later, len(columns)):
+                allowed[f"CREATE TABLE {table[1]} ({', '.join(columns[:count])})"] = what
+            needed += [what] * (_TABLES_SINCE.get(table[1], 1) <= version)
+        elif statement.startswith("CREATE INDEX"):
+            allowed[_unnumbered(statement)] = what = f"index on {statement.partition(' ON ')[2]}"
+            needed += [what] * (version == schema.FORMAT_VERSION)  # without one, a frame would scan
+    return allowed, needed
+
+
+def _unnumbered(statement: str) -> str:
+    return _INDEX_NUMBER.sub(r"\1 ", statement)
