@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from kprof.trace import schema
-from kprof.trace.errors import TraceError
 from kprof.trace.reader import Trace
 from kprof.trace.spans import Kind, Spans
 

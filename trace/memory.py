@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kprof.trace import schema
-from kprof.trace.errors import TraceError
 from kprof.trace.reader import Trace
 
 Column = NDArray[np.int64]
@@ -141,7 +140,7 @@ def _table(trace: Trace, width: int, sql: str, *params: object) -> Column:
     try:
         return np.array(trace.select(sql, *params), np.int64).reshape(-1, width)
     except (TypeError, ValueError):
-        raise trace.damaged(f"a buffer or an arena has no place or time") from None
+        raise trace.damaged("a buffer or an arena has no place or time") from None
 
 
 def _levels(times: Column, changes: Column) -> Levels:

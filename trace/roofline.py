@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from kprof.trace import schema
-from kprof.trace.errors import TraceError
 from kprof.trace.reader import Trace
 from kprof.trace.spans import Kind
 
@@ -57,7 +56,7 @@ def roof_of(trace: Trace, launch: schema.Launch) -> Roof | None:
             raise ValueError
         return Roof(engine, float(per_cycle * pe["clock"] * pes), memory, float(rate))
     except (KeyError, TypeError, ValueError, ZeroDivisionError):
-        raise trace.damaged(f"its description of the device is impossible") from None
+        raise trace.damaged("its description of the device is impossible") from None
 
 
 def _operand_bits(trace: Trace, launch: schema.Launch, pe: dict[str, Any]) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kprof.trace import schema
-from kprof.trace.errors import TraceError
 from kprof.trace.reader import Trace
 
 ELEMENTS = 256  # at most, in one sample

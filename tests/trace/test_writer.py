@@ -1,7 +1,7 @@
-import contextlib
-import sqlite3
 """What `Writer` puts in a file, `Trace` reads back: afterwards, meanwhile, and after a kill."""
 
+import contextlib
+import sqlite3
 import subprocess
 import sys
 import time

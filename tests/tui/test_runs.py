@@ -1,7 +1,6 @@
 """Runs that are still going, that went wrong, or that are full of awkward text."""
 
 import contextlib
-import sqlite3
 from types import SimpleNamespace
 
 import numpy as np

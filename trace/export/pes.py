@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from kprof.trace import schema
-from kprof.trace.errors import TraceError
 from kprof.trace.export.model import Label, Lanes, Slice, Track, label, span, to_ns
 from kprof.trace.greenlets import argument_names
 from kprof.trace.reader import Trace

@@ -52,12 +52,12 @@ def facts(rows: Iterable[schema.Meta]) -> dict[str, Any]:
     return found
 
 
-def check_column(kind: type[Any], column: str, text: str) -> None:
+def check_column(kind: Any, column: str, text: str) -> None:
     """Raises `Impossible`."""
     (_check_short if len(text) <= _CACHED_CHARACTERS else _check)(kind, column, text)
 
 
-def _check(kind: type[Any], column: str, text: str) -> None:
+def _check(kind: Any, column: str, text: str) -> None:
     what = f"the {column} of one of its {schema.TABLES[kind]}"
     found = _parsed(text, COLUMNS[kind][column], what)
     if column == "shape" and (len(found) > _MOST_AXES or math.prod(found) > LARGEST):

@@ -71,11 +71,11 @@ class Guard:
         self._check_pages("quick_check")
         return self.select(sql, params)
 
-    def selection(self, kind: type[Any]) -> str:
+    def selection(self, kind: Any) -> str:
         """The start of a query whose result is for `rows`."""
         return _selection(kind, not self.verdict.rows_sound)
 
-    def rows(self, kind: type[Any], found: list[Any]) -> list[Any]:
+    def rows(self, kind: Any, found: list[Any]) -> list[Any]:
         if not found or len(found[0]) == len(kind._fields):
             return [kind(*row) for row in found]
         for row in found:
@@ -123,8 +123,7 @@ class Guard:
         self.verdict.pages_sound = True
 
     def _check_values(self) -> None:
-        for kind in schema.TABLES:
-            self._check_rules(rules.of_values(kind))
+        self._check_rules(itertools.chain(*map(rules.of_values, schema.TABLES)))
         for kind, columns in documents.COLUMNS.items():
             for column in columns:
                 found = self.select(f"SELECT DISTINCT {column} FROM {schema.TABLES[kind]}")
@@ -137,7 +136,7 @@ class Guard:
             for id, broken in self.select(sql):
                 raise self._broken(own[broken], id)
 
-    def _check_documents(self, kind: type[Any], column: str, texts: Iterable[str]) -> None:
+    def _check_documents(self, kind: Any, column: str, texts: Iterable[str]) -> None:
         with self.naming_the_file():
             for text in texts:
                 documents.check_column(kind, column, text)
@@ -155,6 +154,6 @@ class Guard:
 
 
 @functools.cache
-def _selection(kind: type[Any], checked: bool) -> str:
+def _selection(kind: Any, checked: bool) -> str:
     columns = [f"`{name}`" for name in kind._fields] + [rules.first_broken(rules.of_values(kind))] * checked
     return f"SELECT {', '.join(columns)} FROM {schema.TABLES[kind]}"

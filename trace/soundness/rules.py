@@ -30,10 +30,21 @@ _WITHIN_A_ROW = {
 }
 # The table whose row a column names, if it is neither 0 nor NULL.
 _NAMES = {
-    **{"source_id": "sources", "file_id": "files", "parent_id": "regions", "region_id": "regions"},
-    **{"queue_id": "queues", "timeline_id": "signals", "signal_id": "signals", "released_by": "signal_changes"},
-    **{"command_id": "commands", "schedule_id": "schedules", "compiled_id": "compiled", "launch_id": "launches"},
-    **{"arena_id": "arenas", "memory_id": "arenas", "buffer_id": "buffers"},
+    "source_id": "sources",
+    "file_id": "files",
+    "parent_id": "regions",
+    "region_id": "regions",
+    "queue_id": "queues",
+    "timeline_id": "signals",
+    "signal_id": "signals",
+    "released_by": "signal_changes",
+    "command_id": "commands",
+    "schedule_id": "schedules",
+    "compiled_id": "compiled",
+    "launch_id": "launches",
+    "arena_id": "arenas",
+    "memory_id": "arenas",
+    "buffer_id": "buffers",
 }
 _OF_COMMAND = "(SELECT {} FROM commands AS c WHERE c.id = command_id)"
 
@@ -51,7 +62,7 @@ AGREEMENTS = (
 
 
 @functools.cache
-def of_values(kind: type[Any]) -> tuple[Rule, ...]:
+def of_values(kind: Any) -> tuple[Rule, ...]:
     """Those that a row keeps by itself, even in a run that was killed."""
     table = schema.TABLES[kind]
     found = [Rule(table, _typed(*column), f"has an impossible {column[0]}") for column in get_type_hints(kind).items()]

@@ -15,7 +15,7 @@ _INDEX_NUMBER = re.compile(r"^(CREATE INDEX [a-z_]+)_\d+ ")
 
 
 def check_tables(db: sqlite3.Connection, version: int) -> None:
-    """Raises `Impossible`. This goes by the SQL that the file holds, which is what SQLite obeys, and runs none of it."""
+    """Raises `Impossible`. It goes by the SQL in the file, which is what SQLite obeys, and runs none of it."""
     if version < 1:
         raise Impossible(f"there is no format {version}")
     allowed, needed = _statements(version)

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from kprof.trace import links, schema, seats, text
-from kprof.trace.errors import TraceError
 from kprof.trace.greenlets import argument_names
 from kprof.trace.reader import Trace
 from kprof.trace.spans import ENGINES, WAITS, Kind, Spans, fronts, joined

@@ -84,7 +84,7 @@ class Confirm(ModalScreen[bool]):
             self.dismiss(False)
 
     def action_agree(self) -> None:
-        """The command comes from the trace, which may hide its point below the screen. So a yes first turns the page."""
+        """The command comes from the trace, which may hide its point below the screen. So yes turns the page."""
         if self._question.all_shown:
             self.dismiss(True)
         else:

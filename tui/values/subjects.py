@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from kprof.trace import samples, schema
 from kprof.trace.arrays import Array, exact_summary
-from kprof.trace.errors import TraceError
 from kprof.trace.live import Run, Unavailable
 from kprof.trace.reader import Trace
 from kprof.trace.samples import Summary
