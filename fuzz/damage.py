@@ -44,8 +44,12 @@ def change_rows(path: Path, choices: Choices) -> None:
         db.execute("PRAGMA synchronous = OFF")
         db.execute("PRAGMA journal_mode = OFF")
         for _ in range(1 + choices.below(3)):
-            with contextlib.suppress(sqlite3.Error, TraceError, ValueError, TypeError):  # an earlier change is in the way
-                choices.of((_plausible, _plausible, _plausible, _any_value, _delete, _fact, _chunk, _schema))(db, choices)
+            with contextlib.suppress(
+                sqlite3.Error, TraceError, ValueError, TypeError
+            ):  # an earlier change is in the way
+                choices.of((_plausible, _plausible, _plausible, _any_value, _delete, _fact, _chunk, _schema))(
+                    db, choices
+                )
 
 
 def change_bytes(path: Path, choices: Choices) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import re
 import runpy
 import shutil
+import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
@@ -35,6 +36,11 @@ from kprof.tui.progress import read_progress
 TESTS = Path(__file__).parents[1] / "tests"
 CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 POINTS = [breakpoints.parse(spec) for spec in ("*", "busy.py:13", "signal:*>=1", "write:*", "nan")]
+RARE_ROWS = (
+    schema.Finding(1, "race", "error", "a\nb", 10**6, 1, "[1]", 2, "wait", 0),
+    schema.Output(1, "stdout", "text\n", 0),
+    schema.Stop(1, 10**6, breakpoints.CALL, 1, 0, 1),
+)
 KEYS = (*"nnpsSgGcC", "tab", "down", "down", "enter", "right", "plus", "escape")
 
 
@@ -43,10 +49,11 @@ def sound_traces(folder: Path) -> list[Path]:
     for name in ("busy", "spread"):
         with kprof.capture(folder / f"{name}.kprof", overrides={"chips": 2, "cubes": 2, "pes": 2}) as run:
             runpy.run_path(str(TESTS / "trace" / f"{name}.py"), run_name="__main__")
-            run.writer.put(schema.Finding(1, "race", "error", "a\nb", 10**6, 1, "[1]", 2, "wait", 0))
-            run.writer.put(schema.Output(1, "stdout", "text\n", 0))
-            run.writer.put(schema.Stop(1, 10**6, breakpoints.CALL, 1, 0, 1))
         run.trace.close()
+        with contextlib.closing(sqlite3.connect(run.trace.path)) as db, db:
+            for row in RARE_ROWS:
+                db.execute(f"REPLACE INTO {schema.TABLES[type(row)]} VALUES ({','.join('?' * len(row))})", row)
+        seal(run.trace.path)
     return [folder / "busy.kprof", folder / "spread.kprof", *sorted((TESTS / "fixtures").glob("*.kprof"))]
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from importlib import resources
@@ -17,6 +18,10 @@ from kprof.engine.sim.units import Bytes, BytesPerSecond, Hertz, Picoseconds
 
 MAX_PES, MAX_CUBES, MAX_WARPS, MAX_COUNT = 65_536, 4_096, 1_024, 1_048_576
 Count = Annotated[int, Field(gt=0, le=MAX_COUNT, strict=True)]
+_MOST_FILE_BYTES = 1 << 18
+_MOST_DOTS = 200
+_DEEP_KEY = re.compile(rf"^(?![ \t]*#)(?:[^.\n]*\.){{{_MOST_DOTS + 1}}}", re.MULTILINE)
+_MOST_TOLD = 20  # mistakes in one message
 
 
 class _Section(BaseModel):
@@ -149,7 +154,10 @@ def device_text(name: str | os.PathLike[str]) -> str:
     if not os.path.exists(path) and not path.suffix:
         raise DeviceError(f"unknown device {str(name)!r}: give one of {', '.join(bundled_names())}, or a TOML file")
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            raw = file.read(_MOST_FILE_BYTES + 1)
+        if len(raw) > _MOST_FILE_BYTES:
+            raise DeviceError(f"{path} is too large for a device file; `kprof devices npu` prints one to edit")
         return raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise DeviceError(f"cannot read the device file {path}: {getattr(error, 'strerror', error)}") from None
@@ -164,20 +172,30 @@ def load_device(name: str | os.PathLike[str], overrides: Mapping[str, object] | 
     except ValidationError as error:
         errors = error.errors()
         # A misspelt key is also a missing one, which need not be said twice.
-        meant = {_nearest(_key(each), model) for each in errors if each["type"] == "extra_forbidden"}
+        unknown = [_key(each) for each in errors if each["type"] == "extra_forbidden"]
+        meant = {_nearest(key, model) for key in unknown[:_MOST_TOLD]}
         told = [each for each in errors if each["type"] != "missing" or _key(each) not in meant]
-        raise DeviceError(f"device {name}: {'; '.join(_explain(each, model) for each in told)}") from None
+        said = [_explain(each, model) for each in told[:_MOST_TOLD]]
+        said += [f"and {len(told) - _MOST_TOLD:,} more"] * (len(told) > _MOST_TOLD)
+        raise DeviceError(f"device {name}: {'; '.join(said)}") from None
     return device.as_device() if isinstance(device, Cpu) else device
 
 
 def _fields(name: str | os.PathLike[str], overrides: Mapping[str, object]) -> dict[str, Any]:
     try:
-        fields = tomllib.loads(device_text(name))
+        fields = _toml(device_text(name))
     except (ValueError, RecursionError) as error:
         raise DeviceError(f"{name} is not valid TOML: {error}") from None
     for key, value in overrides.items():
         _override(fields, key, value, Cpu if "kind" in fields else Device)
     return fields
+
+
+def _toml(text: str) -> dict[str, Any]:
+    if deep := _DEEP_KEY.search(text):  # tomllib needs memory as the square of a key's parts
+        line = text.count("\n", 0, deep.start()) + 1
+        raise ValueError(f"line {line} has more than {_MOST_DOTS} dots")
+    return tomllib.loads(text)
 
 
 def _override(fields: dict[str, Any], key: str, value: object, model: type[BaseModel]) -> None:
@@ -190,12 +208,12 @@ def _override(fields: dict[str, Any], key: str, value: object, model: type[BaseM
         raise DeviceError(f"{key} is a section; set one of {', '.join(f'{key}.{inner}' for inner in fields[last])}")
     if isinstance(value, str) and last not in ("name", "description"):
         with contextlib.suppress(ValueError, RecursionError):  # a quantity needs no quotes on a command line
-            value = tomllib.loads(f"value = {value}")["value"]
+            value = _toml(f"value = {value}")["value"]
     fields[last] = value
 
 
 def _key(error: ErrorDetails) -> str:
-    return ".".join(str(part) for part in error["loc"] if part != "[key]")
+    return ".".join(str(part) for part in error["loc"] if part != "[key]")[:100]
 
 
 def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:

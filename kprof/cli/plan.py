@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kprof.cli.problem import Problem
 
 _DEFAULT_STEPS = 5_000_000
+_MOST_FILE_BYTES = 32 << 20
 
 
 @click.command()
@@ -76,7 +77,11 @@ def _read(path: Path) -> "Problem":
     from kprof.cli.sheet import SheetError
 
     try:
-        return read_problem(path.read_bytes())
+        with path.open("rb") as file:
+            data = file.read(_MOST_FILE_BYTES + 1)
+        if len(data) > _MOST_FILE_BYTES:
+            raise SheetError(f"it is over the limit of {text.size(_MOST_FILE_BYTES)}")
+        return read_problem(data)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except SheetError as error:

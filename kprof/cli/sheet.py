@@ -19,6 +19,8 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _DELIMITERS = ",;\t|"
 _BLANK = re.compile(r"^[\s\ufeff\u200b]+|(?<![\s\ufeff\u200b])[\s\ufeff\u200b]+$")
 _MOST_DIGITS = 100
+_MOST_CELLS = 10_000_000  # short rows are filled up, so a small file could ask for any number
+_MOST_HEADER_LINES = 20  # or each line of a title could open a quote that runs to the end of the file
 
 # A number as it is written where the decimal mark is a point, and where it is a comma.
 _NUMBERS = {
@@ -52,6 +54,8 @@ def read_sheet(data: bytes, required: Sequence[str]) -> Sheet:
     top, delimiter = _find_header(lines, declared[1] if declared else _DELIMITERS, required)
     (_, header), *records = _records(lines, top, delimiter)
     width = max(at for at, name in enumerate(header) if name) + 1
+    if width * len(records) > _MOST_CELLS:
+        raise SheetError(f"{len(records):,} rows of {width:,} columns are over the limit of {_MOST_CELLS:,} cells")
     for line, cells in records:
         if extra := next(filter(None, cells[width:]), None):
             raise SheetError(f"{extra!r} is under no column; put a cell that holds {delimiter!r} in quotes", line)
@@ -120,7 +124,7 @@ def _find_header(lines: list[str], delimiters: str, required: Sequence[str]) -> 
     for top, line in enumerate(lines):
         for delimiter in delimiters if any(name in line.lower() for name in required) else "":
             try:
-                _, cells = next(_records(lines, top, delimiter))
+                _, cells = next(_records(lines[top : top + _MOST_HEADER_LINES], 0, delimiter), (0, list[str]()))
             except SheetError:
                 continue  # a title need not be CSV
             names = [cell.lower() for cell in cells]
