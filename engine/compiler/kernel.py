@@ -2,6 +2,8 @@
 
 import bisect
 import itertools
+import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +17,9 @@ from kprof.engine.compiler.partition import Part, partition
 from kprof.engine.compiler.tile_program import TileProgram
 from kprof.engine.compiler.tiling import Search, Tiling, choose_tiling
 from kprof.engine.compiler.transfers import Transfers, placement
-from kprof.engine.core import symbolic
+from kprof.engine.core import limits, symbolic
 from kprof.engine.core.dtypes import Array
+from kprof.engine.core.errors import Fault, OutOfBounds
 from kprof.engine.core.site import Site, user_line, warn
 from kprof.engine.core.symbolic import Evaluate, Sym
 from kprof.engine.hcq.buffers import Operand
@@ -27,6 +30,7 @@ from kprof.engine.ir.faults import can_fault, check_known
 from kprof.engine.ir.machine import Machine
 from kprof.engine.ir.printer import format_program
 from kprof.engine.ir.program import Program, digest
+from kprof.engine.ir.schedules import launch_shape
 from kprof.engine.ir.scratch import SHARED
 from kprof.engine.ir.verifier import verify
 from kprof.engine.native import toolchain
@@ -34,6 +38,7 @@ from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.machine import Job
 from kprof.engine.sim.port import Port
+from kprof.engine.sim.tenants import Tenants
 from kprof.trace import schema, text
 from kprof.trace.writer import Recorder
 
@@ -135,6 +140,7 @@ class GeneratedKernel:
             compiled_id=self.code.id,
             source=(program, self.numbers),
             filled=figures.filled,
+            explain=partial(_say_where_it_lands, buffers),
             tiling=spread.words if spread else "",
             flops=figures.flops,
             size_bytes=figures.size_bytes,
@@ -239,6 +245,8 @@ class Compiler:
         sizes = sizes_of(program, numbers)
         key = (code.id, tuple(sizes.values()))
         if key not in self._geometries:
+            if program.schedule:
+                limits.check_programs(program.name, math.prod(launch_shape(program, sizes).grid))
             geometry = Geometry(program, sizes)
             if not self.device.measured:  # tiles that cannot fit are an error at the user's line, not on the device
                 self._warn_if_slow(*self.tiled(program, code, numbers, geometry.extents, self.device.chips))
@@ -294,6 +302,14 @@ class Compiler:
             schema.Compiled(id, stamp, program.name, format_program(program), source, *program.fingerprints)
         )
         return Code(id, stamp, timed_params(program), prepare)
+
+
+def _say_where_it_lands(buffers: dict[int, Operand], fault: Fault, tenants: Tenants) -> None:
+    if isinstance(fault, OutOfBounds) and fault.reach:
+        origin = buffers[fault.reach[0]].address
+        landing = tenants.landing(max(0, min(origin + fault.reach[1], sys.maxsize)), origin)
+        fault.args = (f"{fault}; it lands {text.printable(landing.text)}",)
+        fault.sources += (landing.line,) if landing.line and landing.line not in fault.sources else ()
 
 
 def _numbers(program: Program, args: Sequence[Any]) -> tuple[Any, ...]:

@@ -44,6 +44,7 @@ class Fault(KprofError):
 class OutOfBounds(Fault, IndexError):
     kind = "out-of-bounds"
     op = ""  # the front end's op that was given the index, if it is known
+    reach: tuple[int, int] | None = None  # in a program: the parameter, and the offset from it in bytes
 
 
 class OutOfMemory(Fault):

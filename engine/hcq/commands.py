@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from kprof.engine.core.dtypes import Array
+from kprof.engine.core.errors import Fault
 from kprof.engine.core.site import Line, Site
 from kprof.engine.core.symbolic import Evaluate, Size
 from kprof.engine.hcq.buffers import Operand
@@ -12,6 +13,7 @@ from kprof.engine.hcq.signal import Signal
 from kprof.engine.ir.program import Program
 from kprof.engine.sim.detail import Accesses
 from kprof.engine.sim.machine import Job
+from kprof.engine.sim.tenants import Tenants
 
 ValueMode = Literal["whole", "tiles", "none"]
 
@@ -45,6 +47,8 @@ class Work:
     calls_breakpoint: bool = False
     #: For a generated or built kernel: its program, and the numbers among its arguments, with `None` for each buffer.
     source: tuple[Program, tuple[Any, ...]] | None = None
+    #: Adds to its fault what only the device knows, such as where a stray access lands.
+    explain: Callable[[Fault, Tenants], None] = lambda *_: None
     filled: frozenset[int] = frozenset()  # the parameters of that program that it is sure to write all of
 
 

@@ -117,6 +117,7 @@ class Executor:
             kernel, line = f"kernel {row.id} ({row.name})", command.site.line
             error.add_note(f"{kernel} was launched at {describe(line)}" if line else f"in {kernel}")
             if isinstance(error, Fault):
+                work.explain(error, self.machine.memory.tenants)
                 self.findings.fault(error, self.now_ps, row.id)
             self.errors.append(error)
 

@@ -52,3 +52,6 @@ class Monitor:
 
     def host_saw_idle(self) -> None:
         """It has waited for every queue."""
+
+    def closed(self) -> None:
+        """The run is over, and what the script still holds has not been freed."""

@@ -247,7 +247,9 @@ class Evaluator:
         hint = f"put the {op.kind} under a guard that keeps its index from 0 to {length - 1}"
         if op.guard is not None:
             hint = f"tighten the {op.kind}'s guard, which lets the index {element} through"
-        return self._fault(position, f"a {op.kind} of {name}[{element}] is outside its {length} elements", hint, place)
+        fault = self._fault(position, f"a {op.kind} of {name}[{element}] is outside its {length} elements", hint, place)
+        fault.reach = op.param, element * op.dtype.itemsize
+        return fault
 
     def _fault(self, position: int, problem: str, hint: str, place: Point | None = None) -> OutOfBounds:
         program, number = self._program, None

@@ -361,6 +361,8 @@ class Runtime:
                         break
                     except Exception:
                         continue  # the script has failed already, and faults are in the trace
+                for monitor in self.driver.executor.monitors:
+                    monitor.closed()
                 if then:
                     then()
             finally:

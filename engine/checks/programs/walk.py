@@ -12,6 +12,7 @@ from kprof.engine.hcq.monitor import Running
 from kprof.engine.ir import softmax
 from kprof.engine.ir.evaluator import Box, Evaluator, Values, sizes_of
 from kprof.engine.ir.program import Op
+from kprof.engine.ir.threads import Point
 
 MOST_WITHOUT_VALUES = 1 << 22  # elements of one array; a run without values must stay small
 
@@ -34,7 +35,13 @@ class Walk:
         self.sizes = sizes_of(program, numbers)
         self.extents = program.extents(self.sizes)
         self.kernel = f"kernel {running.launch_id} ({running.row.name})"
+        self.has_values = values != "none"
         self._values = values
+        # Only their lengths are looked at.
+        lengths = {
+            at: range(each.size_bytes // program.params[at].dtype.itemsize) for at, each in self.operands.items()
+        }
+        self._places = Evaluator(program, [lengths.get(at, number) for at, number in enumerate(numbers)])
 
     @property
     def is_idle(self) -> bool:
@@ -43,6 +50,14 @@ class Walk:
     def is_affordable(self, position: int) -> bool:
         lengths = (self.extents[axis] for axis in self.program.spans[position])
         return self._values != "none" or math.prod(lengths) <= MOST_WITHOUT_VALUES
+
+    def lanes(self, position: int, values: Values, box: Box) -> tuple[Array, Array] | None:
+        """The element that each lane of an access touches and whether it is active, if those are known."""
+        is_known = all(each in values for each in addressing(self.program.ops[position]))
+        return self._places.lanes(position, values, box) if is_known and self.is_affordable(position) else None
+
+    def element(self, position: int, values: Values, box: Box, point: Point) -> int:
+        return self._places.element(position, values, box, point)
 
     def steps(self, wanted: Collection[int]) -> Iterator[Step]:
         """Each op, on each trip. Of the `wanted` values, those that no missing buffer goes into are computed.

@@ -95,7 +95,8 @@ class UndefinedCheck(Monitor):
                 self._host_reads("the host reads", holes, start, size_bytes, line)
             return
         if command.host and (lent := self._uploads.get(id(command.host.array))):
-            memory.holes[target.buffer] = lent.copy()
+            memory.holes[target.buffer] = holes = lent.copy()
+            holes.spec = target.buffer.spec
             return
         found = holes.first(start, size_bytes) if holes else None
         if not found and size_bytes == target.buffer.spec.size_bytes:

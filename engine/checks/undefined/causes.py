@@ -22,6 +22,7 @@ class Origin:
     earlier: int = 0  # how many of those came before it
     writer: str = ""  # the last to write a part of it
     writer_line: Line | None = None
+    is_the_hosts: bool = False  # a PyTorch tensor's on the CPU, which no kernel has been given
     told: bool = False  # a finding has named it
 
     def previous(self, offset: int) -> BufferSpec | None:

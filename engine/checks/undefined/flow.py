@@ -156,7 +156,7 @@ class Flow:
             lanes = np.asarray(self._tags.load(at, values, box) != 0)
         if not lanes.any():
             return None
-        size, element = op.dtype.itemsize, self._tags.element(at, values, box, first_point(lanes))
+        size, element = op.dtype.itemsize, self._walk.element(at, values, box, first_point(lanes))
         if not 0 <= element * size < operand.size_bytes:
             return None
         offset = operand.address - operand.buffer.address + element * size

@@ -100,6 +100,11 @@ class Holes:
         if (own := self.causes.get(1)) and not own.reader:
             own.origin.writer, own.origin.writer_line = writer, line
 
+    def given_to_device(self) -> "Holes":
+        for cause in self.causes.values():
+            cause.origin.is_the_hosts = False
+        return self
+
     def copy(self) -> "Holes":
         made = Holes(self.spec, None)
         made.causes, made.grain, made._fill = dict(self.causes), self.grain, self._fill

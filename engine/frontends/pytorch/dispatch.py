@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode_temporarily
 
 from kprof.engine.core.errors import KprofError, NoValuesError
-from kprof.engine.frontends.pytorch import device, host, phases
+from kprof.engine.frontends.pytorch import device, host, phases, unwritten
 from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.forms import COMPOSITE, form_of
 from kprof.engine.frontends.pytorch.mirror import CPU, META, known, mirror_of, storage_of
@@ -110,7 +110,7 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
         if form.name in _EMPTY:
             result = op(*args, **kwargs)
             if device.suits(result) and not form.outs:
-                mirror_of(result).leave_blank()
+                unwritten.made_empty(result)
             return result
         if form.name.startswith("aten.foreach_"):  # its portable kernel is a loop over the plain op
             thread.handling -= 1
@@ -129,7 +129,7 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
         if self.forked or (not keeps and host.prepares(form, args, tensors)):
             return host.run(op, args, kwargs, tensors)
         if op is aten._to_copy.default and thread.to_cuda is False and runtime.values != "none":
-            source = host.readable(args[0])  # `.cpu()` is a download
+            source = host.downloaded(args[0])  # `.cpu()` is a download
             return host.run(op, (source,), kwargs, [source])
         tape.unrepeatable("runs PyTorch's ops")
         if is_carried:

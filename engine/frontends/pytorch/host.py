@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from kprof.engine.core.errors import NoValuesError
+from kprof.engine.frontends.pytorch import unwritten
 from kprof.engine.frontends.pytorch.backlog import backlog, raising_as_pytorch
 from kprof.engine.frontends.pytorch.forms import Form, form_of, written_by
 from kprof.engine.frontends.pytorch.layouts import Layout, layouts
@@ -23,6 +24,7 @@ from kprof.engine.frontends.pytorch.mirror import (
     mirror_of,
     on_device,
     storage_of,
+    undefined_check,
 )
 from kprof.engine.frontends.pytorch.ops.table import DTYPES
 from kprof.engine.frontends.pytorch.state import plainly, tensors_in, thread
@@ -76,27 +78,31 @@ def _builds_a_model() -> bool:
     return False
 
 
-def run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> Any:
+def run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any], is_fallback: bool = False) -> Any:
     form = form_of(op)
     targets = tensors_in(*written_by(form, args, kwargs))
     fetch(tensors if form.reads else [target for target in targets if not fills_storage(target)])
+    follow = unwritten.before_op(form, tensors, targets, is_fallback) if undefined_check() else None
     mirrors = list(filter(None, map(known, targets)))
     unfetched = [(mirror, mirror.device) for mirror in mirrors if not mirror.on_host]
     for mirror in mirrors:
         mirror.written_on_host()
     try:
-        return op(*args, **kwargs)
+        result = op(*args, **kwargs)
     except BaseException:
         for mirror, values in unfetched:  # they were to be replaced, and were not
             mirror.device = values
             mirror.written_on_device()
         raise
+    if follow:
+        follow(result)
+    return result
 
 
 def fall_back(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any], is_meta: bool) -> Any:
     """PyTorch computes an op that the device lacks, or raises its own error for one that is wrong."""
     try:
-        result = _without_values(op, args, kwargs, True) if is_meta else run(op, args, kwargs, tensors)
+        result = _without_values(op, args, kwargs, True) if is_meta else run(op, args, kwargs, tensors, True)
     except NoValuesError as error:
         try:
             result = _without_values(op, args, kwargs, False)
@@ -166,6 +172,13 @@ def _fetch(mirrors: list[Mirror]) -> None:
 
 
 def readable(tensor: Any) -> Any:
+    """As `downloaded`, for values that the script is about to look at."""
+    found = downloaded(tensor)
+    unwritten.read(found)
+    return found
+
+
+def downloaded(tensor: Any) -> Any:
     """The tensor with its values on the host or, if it is a small part of its storage, a copy of that part."""
     mirror, dtype = known(tensor), DTYPES.get(tensor.dtype)
     if mirror is None or mirror.on_host:

@@ -5,22 +5,29 @@ The script's tensors are ordinary ones, so views, autograd and pickling are PyTo
 memory: whatever reads it behind kprof's back fails, and cannot see old values.
 """
 
+import contextlib
 import weakref
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 
 from kprof.engine.core.dtypes import Array, DType
+from kprof.engine.core.site import Line, here
 from kprof.engine.frontends.addresses import bytes_at
 from kprof.engine.graph import build
 from kprof.engine.graph.node import HostData, Node
 from kprof.engine.graph.storage import Storage
 from kprof.engine.graph.view import View
 from kprof.engine.hcq.buffers import NO_VALUES
+from kprof.engine.runtime import context
 from kprof.engine.tensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from kprof.engine.checks.undefined import UndefinedCheck
+    from kprof.engine.checks.undefined.holes import Holes
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 # At both ends of a new `torch.empty`. While they are there, no C++ has filled it through its address.
@@ -34,12 +41,14 @@ class Mirror:
         "_arrays",
         "_digest",
         "_lent",
+        "_made_at",
         "_parked",
         "_storage",
         "blank",
         "cuda",
         "device",
         "foreign",
+        "holes",
         "is_meta",
         "name",
         "on_host",
@@ -51,6 +60,8 @@ class Mirror:
         self.device: Storage | None = None
         self.on_host = True
         self.blank = False  # nothing has written it
+        self.holes: Holes | None = None  # with `--check`: what is undefined of the bytes that are on the host
+        self._made_at: Line | None = None  # if it was made blank
         self.cuda = False  # the script takes it to be on "cuda"
         self.name = ""
         #: Whether other code may touch its memory at any time; `None` if it only may have come from such code.
@@ -74,8 +85,20 @@ class Mirror:
         storage = self._storage()
         return bytes_at(storage.data_ptr(), storage.nbytes())
 
+    @property
+    def present_holes(self) -> "Holes | None":
+        """Its holes, unless something that kprof does not see has since written or resized it."""
+        if self.holes is None:
+            return None
+        if self.shared or self.holes.spec.size_bytes != self._storage().nbytes():
+            self.holes = None
+        elif (cause := self.holes.whole) and cause.origin.is_the_hosts and not self.cuda:
+            is_small = self.bytes.size < 2 * _UNWRITTEN.size
+            self.holes = None if (self.bytes.any() if is_small else not self._is_unwritten()) else self.holes
+        return self.holes
+
     def leave_blank(self) -> None:
-        self.blank = True
+        self.blank, self._made_at = True, here().line
         if not self.is_meta:
             data = self.bytes
             if data.size < 2 * _UNWRITTEN.size:
@@ -95,7 +118,7 @@ class Mirror:
             if self.shared:
                 return self._lend(view, dtype)
             if self._digest is not None and self._digest != zlib.crc32(self.bytes.data):
-                self.device = None
+                self.device = self.holes = None
             self._digest = None
         if self.device is None or self.device.node.dtype is not dtype:
             self.device = self._upload(view, dtype)
@@ -109,18 +132,24 @@ class Mirror:
                 self._storage()._swap_data_ptr_(memory)
                 self._parked = None if self.blank else memory
             self.on_host = self.blank = False
+            self.holes = None
 
     def _upload(self, view: View, dtype: DType) -> Storage:
         count = self._storage().nbytes() // dtype.itemsize
         shape = tuple(view.shape[axis] for axis in memory_order(view.strides)) if fills(view, count) else (count,)
         if self.blank and (self.is_meta or self._is_unwritten()):
             made = build.empty(shape, dtype).node
+            made.site = made.site._replace(line=self._made_at or made.site.line)
+            self.holes = self.holes and self.holes.given_to_device()
         elif self.is_meta:
             made = Node("host", "upload", shape, dtype, data=HostData(None, NO_VALUES))
         else:
-            return Tensor(
-                self.bytes[: count * dtype.itemsize].view(dtype.dtype).reshape(shape), name=self.name
-            )._storage
+            data = self.bytes[: count * dtype.itemsize]
+            storage = Tensor(data.view(dtype.dtype).reshape(shape), name=self.name)._storage
+            holes = self.present_holes
+            if holes and holes.spec.size_bytes == data.size and (check := undefined_check()):
+                check.uploading(storage.node.data.array, holes.given_to_device().copy())
+            return storage
         made.name = self.name
         return Storage(made)
 
@@ -147,7 +176,10 @@ class Mirror:
         if not self.on_host:
             assert self.device is not None
             node = self.device.node
-            data = Tensor._of(self.device, node.whole.view).numpy().reshape(-1).view(np.uint8)
+            check = undefined_check()
+            with check.fetching() if check else contextlib.nullcontext(list["Holes"]()) as holes:
+                data = Tensor._of(self.device, node.whole.view).numpy().reshape(-1).view(np.uint8)
+            self.holes = next(iter(holes), None)
             self._take_memory()
             self.bytes[: data.size] = data
 
@@ -156,6 +188,7 @@ class Mirror:
         if not self.on_host and not self.is_meta:
             self._take_memory()
         self.device, self.on_host, self.blank, self._digest, self._lent = None, True, False, None, None
+        self.holes = None
 
     def hand_out(self, array: Any = None) -> None:
         """Its address is known to other code: until its next use or, with an array over it, as long as that lives."""
@@ -164,6 +197,8 @@ class Mirror:
             self.written_on_host()
         elif self.device is not None and self._digest is None:
             self._digest = zlib.crc32(self.bytes.data)
+        elif self.device is None and not self.cuda:
+            self.holes = None
         self.blank = False
 
     def hand_back(self) -> None:
@@ -187,6 +222,11 @@ class Mirror:
             torch.UntypedStorage(storage.nbytes(), device=CPU) if self._parked is None else self._parked
         )
         self.on_host, self._parked = True, None
+
+
+def undefined_check() -> "UndefinedCheck | None":
+    checks = context.current().driver.machine.checks
+    return cast("UndefinedCheck", checks.shadow) if checks else None
 
 
 def storage_of(tensor: Any) -> Any:

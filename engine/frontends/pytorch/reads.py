@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kprof.engine.frontends.patches import Patches
-from kprof.engine.frontends.pytorch import addressed, host
+from kprof.engine.frontends.pytorch import addressed, host, unwritten
 from kprof.engine.frontends.pytorch.mirror import known, mirror_of
 from kprof.engine.frontends.pytorch.state import plainly, thread
 
@@ -78,6 +78,7 @@ def _as_array(convert: Callable[..., Any], tensor: Any, *args: Any, **kwargs: An
         if tensor.is_meta:
             return convert(host.readable(tensor), *args, **kwargs)
         host.fetch([tensor])
+        unwritten.read(tensor, may_fill=True)
         mirror = mirror_of(tensor)
         array = convert(tensor, *args, **kwargs)
         if mirror.cuda:  # as `.cpu().numpy()` would
@@ -89,4 +90,11 @@ def _as_array(convert: Callable[..., Any], tensor: Any, *args: Any, **kwargs: An
 def _shown(show: Callable[..., str], tensor: Any, **options: Any) -> str:
     with plainly():
         host.fetch([tensor])
-    return show(tensor, **options)
+        unwritten.read(tensor, "the host prints")
+    if (mirror := known(tensor)) is None or mirror.holes is None:
+        return show(tensor, **options)
+    holes, mirror.holes = mirror.holes, None  # it reads them again piece by piece, and is one finding
+    try:
+        return show(tensor, **options)
+    finally:
+        mirror.holes = holes
