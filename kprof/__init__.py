@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from kprof import host, ir
     from kprof import onnx as onnx  # not in __all__, as it needs its extra
     from kprof.engine.core.errors import Deadlock, KprofError, NoValuesError, OutOfBounds, OutOfMemory
+    from kprof.engine.core.limits import LimitError
     from kprof.engine.core.site import region
     from kprof.engine.core.symbolic import Variable
     from kprof.engine.tensor.jit import jit
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Deadlock",
     "KprofError",
+    "LimitError",
     "NoValuesError",
     "OutOfBounds",
     "OutOfMemory",
@@ -46,6 +48,7 @@ __all__ = [
 # Imported on first use, so that the command line starts without NumPy.
 _MODULES = {
     "engine.core.errors": ("Deadlock", "KprofError", "NoValuesError", "OutOfBounds", "OutOfMemory"),
+    "engine.core.limits": ("LimitError",),
     "engine.core.site": ("region",),
     "engine.core.symbolic": ("Variable",),
     "engine.tensor.jit": ("jit",),

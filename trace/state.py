@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kprof.trace import links, schema
+from kprof.trace import keeping, links, schema
 from kprof.trace.greenlets import GreenletState, ProgramCounts, greenlets_at
 from kprof.trace.intervals import holding
 from kprof.trace.links import Traffic
@@ -53,6 +53,8 @@ class State:
     schedules: tuple[schema.Schedule, ...] = ()  # submitted, and not yet done
     messages: tuple[schema.Message, ...] = ()
     links: tuple[Traffic, ...] = ()  # the busy ones
+    left_out: tuple[str, ...] = ()  # for each running kernel that lacks detail, a sentence that says so
+    unrecorded: int = 0  # the programs of running kernels that `greenlets` and `programs` know nothing of
 
     @property
     def launches(self) -> tuple[schema.Launch, ...]:
@@ -71,10 +73,13 @@ def state_at(trace: Trace, time_ps: int) -> State:
         signals = {row.id: _signal_at(trace, row, time_ps) for row in _created(trace, schema.Signal, time_ps)}
         queues = [_queue_at(trace, row, time_ps, signals) for row in _created(trace, schema.Queue, time_ps)]
         greenlets: list[GreenletState] = []
-        counts = ProgramCounts()
-        for queue in queues:
-            if queue.launch:
-                found, more = greenlets_at(trace, queue.launch, time_ps)
+        counts, unrecorded = ProgramCounts(), 0
+        launches = [queue.launch for queue in queues if queue.launch]
+        for launch in launches:
+            if keeping.left_out(trace, launch) == keeping.KERNELS:
+                unrecorded += launch.programs
+            else:
+                found, more = greenlets_at(trace, launch, time_ps)
                 greenlets += found
                 counts += more
         latest = trace.rows(schema.HostSpan, "WHERE start_ps <= ? ORDER BY start_ps DESC, id DESC LIMIT 1", time_ps)
@@ -90,7 +95,9 @@ def state_at(trace: Trace, time_ps: int) -> State:
             programs=counts,
             schedules=tuple(holding(trace, schema.Schedule, time_ps)),
             messages=tuple(holding(trace, schema.Message, time_ps)),
-            links=tuple(links.in_flight(trace, [q.launch for q in queues if q.launch], copies, time_ps)),
+            links=tuple(links.in_flight(trace, launches, copies, time_ps)),
+            left_out=tuple(filter(None, (_left_out(trace, launch) for launch in launches))),
+            unrecorded=unrecorded,
         )
 
 
@@ -115,6 +122,11 @@ def whole_buffers(buffers: Sequence[BufferState]) -> list[BufferState]:
 def describe_schedule(run: schema.Schedule) -> str:
     bound = "".join(f", {name} = {value}" for name, value in json.loads(run.variables).items())
     return f"replay {run.replay:,} of {run.name}{bound}" if run.name else "one-shot"
+
+
+def _left_out(trace: Trace, launch: schema.Launch) -> str:
+    why = keeping.why_not(trace, launch)
+    return keeping.why_not(trace, launch, keeping.KERNELS) or (why and f"{why} A program that waits shows as running.")
 
 
 def _created(trace: Trace, kind: type[Row], time_ps: int) -> list[Row]:

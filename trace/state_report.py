@@ -63,7 +63,8 @@ def state_json(trace: Trace, state: State) -> Json:
             }
             for live in state.buffers
         ],
-        "programs": asdict(state.programs),
+        "programs": asdict(state.programs) | ({"not_recorded": state.unrecorded} if state.unrecorded else {}),
+        "left_out": list(state.left_out),
         "greenlets": [
             {
                 "pe": greenlet.pe,
@@ -91,6 +92,7 @@ def state_text(trace: Trace, state: State, standing: bool = False) -> str:
         lines.append(f"  kernel   {'  '.join(str(fact) for fact in facts if fact)}")
     if state.host:
         lines.append(f"  host     {'waits: ' if state.host.kind == 'wait' else ''}{state.host.name}")
+    lines += [f"  detail   {sentence}" for sentence in state.left_out]
     lines = [text.printable(line) for line in lines]
     queues = [(q.name, f"{q.pending:,}", f"{q.state} {q.detail}") for q in state.queues]
     moving = [(str(each.link), f"{each.transfers:,}", text.size(each.size_bytes)) for each in state.links]
@@ -138,7 +140,8 @@ def _greenlets(state: State) -> Table:
     rows = [(str(g.pe), f"#{g.launch_id}", str(g.program), str(g.source or ""), doing(g)) for g in resident]
     counts = state.programs
     title = f"Greenlets: {counts.resident:,} on a PE, {counts.queued:,} queued, {counts.finished:,} finished"
-    if state.launches and not rows:
+    title += f", {state.unrecorded:,} not recorded" * bool(state.unrecorded)
+    if state.launches and not rows and not state.unrecorded:
         rows = [("", f"#{launch.id}", "", "", "no program is on a PE") for launch in state.launches]
     return Table(title, ("PE", "kernel", "program", "line", "state"), ">>><<", rows)
 

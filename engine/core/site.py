@@ -12,6 +12,8 @@ from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
+from kprof.engine.core import limits
+
 Line = tuple[str, int]  # a path and a line number
 
 _LIBRARIES = tuple({sysconfig.get_path(key) + os.sep for key in ("stdlib", "purelib", "platlib")})
@@ -22,10 +24,11 @@ class Region:
     name: str
     path: str
     parent: "Region | None"
+    depth: int = 1
 
     @staticmethod
     def inside(parent: "Region | None", name: str) -> "Region":
-        return Region(name, f"{parent.path}/{name}" if parent else name, parent)
+        return Region(name, f"{parent.path}/{name}", parent, parent.depth + 1) if parent else Region(name, name, None)
 
 
 class Site(NamedTuple):
@@ -40,7 +43,13 @@ _placed: ContextVar[Site | None] = ContextVar("kprof_site", default=None)
 @contextlib.contextmanager
 def region(name: str) -> Iterator[None]:
     """Name the ops made inside, in every view. Regions nest, and this also works as a decorator."""
-    token = _open_region.set(Region.inside(_open_region.get(), str(name)))
+    inner = Region.inside(_open_region.get(), str(name))
+    if inner.depth > limits.REGION_DEPTH:
+        raise limits.LimitError(
+            f"region {inner.name!r} is past the limit of {limits.REGION_DEPTH} regions inside each other; "
+            "leave each one before entering the next"
+        )
+    token = _open_region.set(inner)
     try:
         yield
     finally:

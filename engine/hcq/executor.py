@@ -38,7 +38,7 @@ class Executor:
         self.watcher = Watcher()
         self.findings = machine.findings
         self.monitors: list[Monitor] = []  # with `--check`
-        self._sampler = Sampler(self.recorder)
+        self._sampler = Sampler(machine.keeper)
         self._op_lists: dict[tuple[commands.TensorOp, ...], int] = {(): 0}
         self._engines = {direction: simpy.Resource(self.env) for direction in ("upload", "download", "device")}
         self._told: set[Line | None] = set()  # the lines of downloads that were said to have no values
@@ -84,6 +84,7 @@ class Executor:
         for monitor in self.monitors:
             monitor.began(running)
         self.watcher.launching(command, work, operands, row)
+        row = self.machine.keeper.admit(row, self.machine.always_yield)
         outcome, bound = yield from self._run(work, row)
         totals, error = outcome.totals, outcome.error
         running.failed = error is not None
@@ -191,7 +192,8 @@ class Executor:
         finish, error = attempt(work.begin)
         launch_ps = self.machine.device.queue.launch
         yield self.env.timeout(launch_ps)
-        detail_id, done = self.machine.launch(dataclasses.replace(work.job, number=row.id), row.start_ps)
+        job = dataclasses.replace(work.job, number=row.id, left_out=row.left_out)
+        detail_id, done = self.machine.launch(job, row.start_ps)
         self.recorder.put(row._replace(detail_id=detail_id))
         outcome: Outcome = yield done
         if finish is not None:

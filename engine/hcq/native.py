@@ -26,7 +26,7 @@ class NativeExecutor(Executor):
         return self._core.request()
 
     def _run(self, work: commands.Work, row: schema.Launch) -> Generator[simpy.Event, Any, tuple[Outcome, str]]:
-        detail = Detail(self.recorder, row.start_ps, 0)
+        detail = Detail(self.machine.keeper, row.start_ps, 0, row.left_out)
         self.recorder.put(row._replace(detail_id=detail.id))
         start_ns = self._clock_ns()
         # A tile kernel is Python. Its programs take turns on a PE whose clock nobody reads.

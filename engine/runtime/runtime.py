@@ -80,6 +80,7 @@ class Runtime:
                 raise KprofError("a kernel or a host call cannot use tensors, queues or signals")
             if self.stopped:
                 raise KprofError(f"the device takes no more work: {self.stopped}")
+            self.driver.machine.keeper.check_room()
             self.collector.pause()
             self.collector.collect_if_due()
             self._free_dropped()

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kprof.engine.core import limits
 from kprof.engine.core.dtypes import Array
-from kprof.trace import schema, spans
+from kprof.engine.sim.keeper import Keeper
+from kprof.trace import keeping, schema, spans
 from kprof.trace.spans import Kind
-from kprof.trace.writer import Recorder
 
 #: The trace's columns with absolute times, then when the CPU command before this one ended, or 0 if it has none.
 RAW_ROW = struct.Struct(f"{len(spans.COLUMNS) + 1}q")
 FULL_BYTES = spans.CHUNK_ROWS // 2 * RAW_ROW.size
+_LEFT_OUT_AT = {"spans": keeping.PROGRAMS, "tiles": keeping.PROGRAMS, "programs": keeping.KERNELS}
 
 #: The position of each argument that a DMA touched (-1 for a plain address), and whether it was to write.
 Accesses = frozenset[tuple[int, bool]]
@@ -34,9 +36,11 @@ class Totals:
 class Detail:
     """Greenlets append rows packed with `RAW_ROW` to its streams, and flush them when full."""
 
-    def __init__(self, recorder: Recorder, start_ps: int, dispatch_ps: int) -> None:
-        self._recorder, self._start_ps, self._dispatch_ps = recorder, start_ps, dispatch_ps
-        self.id = recorder.next_id(Detail)
+    def __init__(self, keeper: Keeper, start_ps: int, dispatch_ps: int, left_out: int) -> None:
+        self._keeper, self._recorder, self._left_out = keeper, keeper.recorder, left_out
+        self._start_ps, self._dispatch_ps = start_ps, dispatch_ps
+        self.id = self._recorder.next_id(Detail)
+        self._commands = 0
         self.spans = bytearray()
         self.programs = bytearray()
         self.tiles = bytearray()
@@ -49,15 +53,33 @@ class Detail:
         self._sums: Counter[str] = Counter()
         self._busy: dict[str, Counter[int]] = {engine: Counter() for engine in ("cpu", "gemm", "vector", "dma")}
 
-    def flush(self, everything: bool = False) -> None:
+    def flush(self) -> None:
+        """For a greenlet that has just given a command, which fails if the launch has given too many."""
+        # A composite's own row is added after its body, where nothing would catch the error.
+        counts = len(self.spans) >= FULL_BYTES and RAW_ROW.unpack_from(self.spans, -RAW_ROW.size)[0] != Kind.COMPOSITE
+        self.write()
+        if counts and self._commands > limits.COMMANDS:
+            raise limits.LimitError(
+                f"the launch is past the limit of {limits.COMMANDS:,} PE commands and waits; "
+                "look for a loop that does not end, or use larger tiles"
+            )
+
+    def write(self, everything: bool = False) -> None:
+        """Empty the streams that are full. Every row counts in the totals, whether it is kept or not."""
         for stream, packed in self.streams.items():
-            if len(packed) >= (1 if everything else FULL_BYTES):
+            if len(packed) < (1 if everything else FULL_BYTES):
+                continue
+            is_kept = self._left_out < _LEFT_OUT_AT[stream] and not self._keeper.is_cut
+            if is_kept or stream == "spans":
                 columns = self.columns(bytes(packed))
-                packed.clear()  # in place: the greenlets hold it
-                if stream == "spans":
-                    self._add_up(dict(zip(spans.COLUMNS, columns, strict=True)))
-                chunk_id = self._recorder.next_id(schema.Chunk)
-                self._recorder.put(schema.Chunk(chunk_id, self.id, stream, *spans.encode(columns.T)))
+            if stream == "spans":
+                self._commands += len(packed) // RAW_ROW.size
+                self._add_up(dict(zip(spans.COLUMNS, columns, strict=True)))
+            packed.clear()  # in place: the greenlets hold it
+            if is_kept:
+                chunk = schema.Chunk(self._recorder.next_id(schema.Chunk), self.id, stream, *spans.encode(columns.T))
+                self._recorder.put(chunk)
+                self._keeper.spend(len(chunk.data))
 
     def occupied_at(self, time_ps: int) -> set[int]:
         """The programs that have a CPU command or a wait at an instant, among the rows that are not yet flushed."""
@@ -81,7 +103,7 @@ class Detail:
         return columns
 
     def totals(self) -> Totals:
-        self.flush(everything=True)
+        self.write(everything=True)
         busiest = {engine: max(times.values(), default=0) for engine, times in self._busy.items()}
         busiest["cpu"] //= self.residents  # the programs on a PE dispatch side by side
         moving = "link" if 2 * self.link_bytes > self._sums["dma"] else "memory"

@@ -13,12 +13,15 @@ from kprof.engine.sim.detail import RAW_ROW, Detail, Totals
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.engines import Pe
 from kprof.engine.sim.fabric import CopyClaim
+from kprof.engine.sim.keeper import Keeper
 from kprof.engine.sim.mmu import Flows
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.program import Lock, Program
 from kprof.engine.sim.strand import Cancelled, Hardware, Strand
 from kprof.trace.spans import Kind
 from kprof.trace.writer import Recorder
+
+_MOST_SEEN = 16_384  # launches that are remembered for reuse; a run whose sizes never repeat must not grow
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Job:
     number: int = 0  # of its launch
     warps: int = 0  # that a program takes; with 0 it has its PE alone
     scratchpad_bytes: int = 0  # an estimate of what a program needs, which only limits how many share a PE
+    left_out: int = 0  # of its detail; see `keeping`
 
 
 def residents(device: Device, warps: int, scratchpad_bytes: int) -> int:
@@ -56,7 +60,7 @@ class Execution:
     def __init__(self, machine: "Machine", job: Job, start_ps: int, seats: int) -> None:
         self.job, self.name, self.number, self.seats = job, job.name, job.number, seats
         self.vacant: list[tuple[int, int]] = []  # a heap of the free seats on its PEs, each with its PE
-        self.detail = Detail(machine.recorder, start_ps, machine.costs.dispatch_ps)
+        self.detail = Detail(machine.keeper, start_ps, machine.costs.dispatch_ps, job.left_out)
         self.error: BaseException | None = None
         self.failed: Program | None = None  # the one that raised it
         self.locks: dict[Hashable, Lock] = {}
@@ -95,7 +99,7 @@ class Execution:
         self.detail.programs += RAW_ROW.pack(
             kind, program.pe.number, program.program, *life, program.source_id, 0, -1, 0, 0, 0, 0, 0, 0
         )
-        self.detail.flush()
+        self.detail.write()
 
 
 class Machine(Hardware):
@@ -104,6 +108,7 @@ class Machine(Hardware):
     def __init__(self, device: Device, recorder: Recorder) -> None:
         super().__init__(device, recorder)
         self.reuse = True  # off, every launch is simulated afresh; it changes no result
+        self.keeper = Keeper(recorder)
         self.executions: list[Execution] = []
         self._pes: dict[int, Pe] = {}
         self._idle = list(range(device.pe_count))
@@ -139,7 +144,7 @@ class Machine(Hardware):
         itself again: no launch is running, the same copies are, and no event is due before it would end.
         """
         alone = self.reuse and job.key is not None and not self.executions
-        key = (job.key, tuple(self._copies))
+        key = (job.key, job.left_out, tuple(self._copies))
         seen = self._seen.get(key) if alone else None
         if seen is not None and self.env.peek() > self.env.now + seen.duration_ps:
             self._replayed_ps = int(self.env.now) + seen.duration_ps
@@ -157,6 +162,8 @@ class Machine(Hardware):
         def remember(done: simpy.Event) -> None:
             outcome = done.value
             if alone and self._arrivals == arrivals and isinstance(outcome, Outcome) and outcome.error is None:
+                if len(self._seen) >= _MOST_SEEN:
+                    self._seen.clear()
                 self._seen[key] = outcome
 
         execution.done.callbacks.append(remember)
@@ -184,7 +191,7 @@ class Machine(Hardware):
                     program.wait_until(time_ps + 1, program.blocked[0], name_id=program.blocked[1])
                 program.now_ps = max(program.now_ps, time_ps + 1)
                 execution.retire(program, Kind.CANCELLED)
-            execution.detail.flush(everything=True)
+            execution.detail.write(everything=True)
         self.executions.clear()
         self.watchers.clear()
 

@@ -34,7 +34,8 @@ def _parser(units: Mapping[str, int], example: str, least: str, most: str) -> Ca
     return parse
 
 
-Bytes = Annotated[int, BeforeValidator(_parser(_BYTES, "1 MiB", "1 B", "1024 TiB"))]
+parse_bytes = _parser(_BYTES, "1 MiB", "1 B", "1024 TiB")
+Bytes = Annotated[int, BeforeValidator(parse_bytes)]
 BytesPerSecond = Annotated[
     int,
     BeforeValidator(_parser({f"{unit}/s": scale for unit, scale in _BYTES.items()}, "800 GB/s", "1 MB/s", "1e9 TB/s")),

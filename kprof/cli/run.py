@@ -16,9 +16,9 @@ import click
 
 from kprof.cli import model_flags
 from kprof.cli.errors import BadInput
+from kprof.demos import DEMOS
 from kprof.session.request import REFUSED, Request
-
-DEMOS = ("transformer", "attention", "pipeline", "parallel", "softmax")
+from kprof.trace.keeping import LEVELS, Choice
 
 _OPTIONS = [
     click.option("--headless", is_flag=True, help="No TUI: print a summary. Implied when output is not a terminal."),
@@ -35,6 +35,29 @@ _OPTIONS = [
         metavar="SPEC",
         help="Stop at a kernel's name or glob, FILE:LINE, signal:NAME>=N, write:BUFFER or nan; repeatable. "
         "A headless run prints the state there, and goes on.",
+    ),
+    click.option(
+        "--detail",
+        type=click.Choice(LEVELS),
+        help="What the trace keeps of a kernel: every PE command, its programs' lives, or only its totals.  "
+        "[default: full, or kernels if some are chosen]",
+    ),
+    click.option(
+        "--detail-kernel",
+        "detail_kernels",
+        multiple=True,
+        metavar="GLOB|N|N-M",
+        help="Keep full detail for these kernels alone; repeatable.",
+    ),
+    click.option(
+        "--detail-region",
+        "detail_regions",
+        multiple=True,
+        metavar="GLOB",
+        help="Keep full detail inside these regions alone; repeatable.",
+    ),
+    click.option(
+        "--max-trace-size", metavar="SIZE", help="Detail stops at half of this, and the run at all.  [default: 16GiB]"
     ),
     click.option("--perfetto", metavar="FILE", help="Also export: .pftrace, .pftrace.gz or .json."),
     click.argument("script_args", nargs=-1, type=click.UNPROCESSED, metavar="[-- SCRIPT_ARGS]"),
@@ -64,21 +87,24 @@ def run(target: str, **options: Any) -> None:
     sys.exit(_run(target, **options))
 
 
-@click.command()
-@click.argument("name", type=click.Choice(DEMOS), default=DEMOS[0], metavar="[NAME]")
+_DEMO_HELP = "\n".join(
+    [
+        "Run a bundled example; none needs a network.\n\n\b",
+        *(f"{name:<15} {each.about}" for name, each in DEMOS.items()),
+        "\nThe last seven each have a fault of that kind, and run without it when given `-- --fixed`.",
+    ]
+)
+
+
+@click.command(help=_DEMO_HELP)
+@click.argument("name", type=click.Choice(list(DEMOS)), default=next(iter(DEMOS)), metavar="[NAME]")
 @_run_options
 def demo(name: str, **options: Any) -> None:
-    """Run a bundled example; none needs a network.
-
-    \b
-    transformer  a small transformer on kprof.Tensor (the default)
-    attention    attention as a tile kernel
-    pipeline     copy and compute queues that overlap
-    parallel     a tensor-parallel block and its all-reduces, on npu-x4
-    softmax      a tile kernel with a bug, for the tutorial
-    """
-    options["device"] = options["device"] or ("npu-x4" if name == "parallel" else None)
-    sys.exit(_run(str(Path(__file__).parent.parent / "demos" / f"{name}.py"), **options))
+    chosen = DEMOS[name]
+    options["device"] = options["device"] or chosen.device
+    options["check"] |= chosen.check
+    options["no_values"] |= chosen.no_values and not options["tile_values"]
+    sys.exit(_run(str(chosen.path), **options))
 
 
 def _run(
@@ -91,6 +117,10 @@ def _run(
     no_values: bool,
     tile_values: bool,
     breaks: tuple[str, ...],
+    detail: str | None,
+    detail_kernels: tuple[str, ...],
+    detail_regions: tuple[str, ...],
+    max_trace_size: str | None,
     perfetto: str | None,
     script_args: tuple[str, ...],
     inputs: tuple[str, ...] = (),
@@ -108,6 +138,7 @@ def _run(
         overrides=dict(map(_setting, settings)),
         values="none" if no_values else "tiles" if tile_values else "whole",
         check=check,
+        keeping=_keeping(detail, detail_kernels, detail_regions, max_trace_size),
         progress=headless and sys.stderr.isatty(),
         breakpoints=list(dict.fromkeys(map(_breakpoint, breaks))),
         debugged=not headless,
@@ -179,6 +210,24 @@ def _breakpoint(spec: str) -> str:
         return str(parse(spec))
     except ValueError as error:
         raise BadInput(f"--break: {error}") from None
+
+
+def _keeping(level: str | None, kernels: tuple[str, ...], regions: tuple[str, ...], size: str | None) -> Choice:
+    try:
+        return Choice(level, tuple(dict.fromkeys(kernels)), tuple(dict.fromkeys(regions)), _size_bytes(size))
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def _size_bytes(size: str | None) -> int | None:
+    if size is None:
+        return None
+    from kprof.engine.sim.units import parse_bytes
+
+    try:
+        return parse_bytes(size)
+    except ValueError as error:
+        raise BadInput(f"--max-trace-size: {error}") from None
 
 
 def _setting(setting: str) -> tuple[str, str]:

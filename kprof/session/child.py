@@ -41,6 +41,7 @@ def main() -> int:
     except KeyboardInterrupt:
         return 1
     run.writer.describe(command=[os.getcwd(), request.script, request.device, *request.args])
+    run.runtime.driver.machine.keeper.follow(request.keeping)
     console = Console(run.writer, request.progress)
     debugger = Control(control, request, run, console)
     run.ending = debugger.stops.finish

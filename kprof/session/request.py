@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kprof.trace.keeping import Choice
+
 
 class Format(NamedTuple):
     """A kind of model file."""
@@ -28,6 +30,7 @@ class Request:
     overrides: dict[str, str]
     values: Literal["whole", "tiles", "none"]
     check: bool = False
+    keeping: Choice = field(default_factory=Choice)
     progress: bool = False
     folder: str = "."  # its working directory
     breakpoints: list[str] = field(default_factory=list)
@@ -48,7 +51,9 @@ class Request:
 
     @staticmethod
     def decode(text: str) -> "Request":
-        return Request(**json.loads(text))
+        fields = json.loads(text)
+        keeping = {key: tuple(each) if isinstance(each, list) else each for key, each in fields.pop("keeping").items()}
+        return Request(**fields, keeping=Choice(**keeping))  # type: ignore[arg-type]
 
 
 #: The child's first line on the control channel once its trace exists. Anything else says why it does not.

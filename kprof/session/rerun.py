@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kprof.session.live import LiveScript
 from kprof.session.request import Request
-from kprof.trace import divergence, text
+from kprof.trace import divergence, keeping, text
 from kprof.trace.errors import TraceError
 from kprof.trace.live import Run, Unavailable
 from kprof.trace.reader import Trace
@@ -31,6 +31,7 @@ class Rerun:
         request = self._request()
         flags = [f"--device={request.device}", *(f"--set={key}={value}" for key, value in request.overrides.items())]
         flags += {"none": ["--no-values"], "tiles": ["--tile-values"]}.get(request.values, [])
+        flags += request.keeping.flags()
         flags += [f"--input={name}={path}" for name, path in request.inputs.items()]
         flags += [f"--dim={name}={size}" for name, size in request.dims.items()]
         words = ["kprof", "run", request.script, *flags, *(["--", *request.args] if request.args else [])]
@@ -91,6 +92,7 @@ class Rerun:
         with Trace(self._path) as trace:
             command, overrides, values = trace.command, trace.overrides, trace.values
             inputs, dims = trace.model_inputs, trace.model_dims
+            choice = keeping.choice_of(trace)  # the same, so that the two runs have the same samples to compare
         if command is None:
             raise Unavailable("This trace was not made by `kprof run`, so there is no script to run again.")
         folder, script, device, *args = command
@@ -104,6 +106,7 @@ class Rerun:
             device=device,
             overrides=overrides,
             values="none" if values == "none" else "tiles" if values == "tiles" else "whole",
+            keeping=choice,
             debugged=True,
             inputs=inputs,
             dims=dims,

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from kprof.trace import programs, text
+from kprof.trace import keeping, programs, text
 from kprof.trace.greenlets import argument_names
 from kprof.trace.spans import Kind
 from kprof.tui.cursor import Cursor, exact_time
@@ -26,22 +26,26 @@ class CommandsPane(ProgramPane, ChoicesPane):
         launch, commands, width = frame.launch, self.inspector.commands, self.room.width
         if launch is None or why_no_programs(self.trace, frame):
             self.set_titles(self.TITLE)
-            self.head = wrapped("There is no greenlet here, and so there are no commands.", width)
+            left_out = launch and launch.programs and keeping.why_not(self.trace, launch)
+            self.head = wrapped(left_out or "There is no greenlet here, and so there are no commands.", width)
             self.count = 0
             self.set_extent(0)
             return
         self._arguments, self._width = argument_names(self.trace, launch), min(width, 96) - 3
         life = self.inspector.life
         unfinished = life is not None and bool(life["kind"] == Kind.RESIDENT)
+        left_out = keeping.why_not(self.trace, launch)
         self.set_titles(
             f"Program {self.inspector.program}",
             self._place(),
             text.counted(len(commands), "command") + " so far" * unfinished
-            if commands is not None and life is not None
+            if commands is not None and life is not None and not left_out
             else "",
         )
         self.head = self._status(frame)
-        if commands is None:
+        if left_out:
+            self.head += wrapped(left_out, width)
+        elif commands is None:
             self.head += wrapped("Reading its commands…", width)
         elif commands and self.room.height >= 8:
             self.head += [Text()] * (self.room.height >= 14)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from kprof.trace import programs, schema
+from kprof.trace import keeping, programs, schema
 from kprof.trace.greenlets import GreenletState
 from kprof.trace.live import Stack, Target, Unavailable
 from kprof.trace.programs import Census, Commands, Grid, Piece
@@ -110,6 +110,9 @@ class Inspector:
         suits = (self.program in self.resident or self.state == "failed") and not (self.wants_script or pause.in_script)
         if frame.launch and self._trace.clock == "simulated" and (picked or suits):
             self.target = frame.launch.id, self.program
+        if self.target and frame.launch and (why := keeping.why_not(self._trace, frame.launch, keeping.KERNELS)):
+            self.no_stack = why
+            return
         if self.target and self.state not in ("running", "waiting", "failed"):
             self.no_stack = f"Program {self.program} is not on a PE, so it has no stack."
             return
@@ -142,4 +145,6 @@ def why_no_programs(trace: Trace, frame: Frame) -> str:
         return "No kernel has begun. n goes to the first." if frame.progress.kernels else frame.progress.why_no_kernels
     if trace.clock != "simulated":
         return f"On {trace.device} a kernel is one call of native code, with no PEs. The Compile view has its C."
-    return "" if frame.launch.programs else "This kernel has no programs: its grid is empty."
+    if not frame.launch.programs:
+        return "This kernel has no programs: its grid is empty."
+    return keeping.why_not(trace, frame.launch, keeping.KERNELS)

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from kprof.trace import programs, text
+from kprof.trace import keeping, programs, text
 from kprof.trace.live import HeldTile
 from kprof.tui.frame import Frame
 from kprof.tui.kernel.inspector import ProgramPane, why_no_programs
@@ -44,6 +44,8 @@ class ScratchpadPane(ProgramPane):
     def _read(self, frame: Frame) -> tuple[list[HeldTile], str]:
         """The tiles, or why there are none to show."""
         inspector, launch = self.inspector, frame.launch
+        if launch and not (inspector.stack and inspector.target) and keeping.why_not(self.trace, launch):
+            return [], "Its tiles were not recorded."
         if launch is None or why_no_programs(self.trace, frame):
             return [], "No program holds a scratchpad."
         if inspector.stack and inspector.target:

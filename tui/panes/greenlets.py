@@ -36,12 +36,15 @@ class GreenletsPane(PickingPane):
         tally = f"{counts.queued:,} queued · {counts.resident:,} resident · {counts.finished:,} finished"
         if len(tally) > width - 2:
             tally = f"○ {counts.queued:,} · {counts.resident:,} resident · ✓ {counts.finished:,}"
+        if unrecorded := frame.state.unrecorded:
+            tally = f"{counts.resident:,} resident · " * bool(counts.resident) + f"{unrecorded:,} not recorded"
         self.set_titles(self.TITLE, subtitle=tally if frame.state.launches else "")
 
-        self._map = pe_map(pe_states(frame, chips * cubes * pes), pes, width, max(1, height // 3))
+        # A map would show the PEs of programs that were not recorded as idle.
+        self._map = [] if unrecorded else pe_map(pe_states(frame, chips * cubes * pes), pes, width, max(1, height // 3))
         gap = [Text()] if height >= 12 else []
-        self.head = self._map + gap
-        if note := _explanation(frame):
+        self.head = self._map + gap if self._map else []
+        for note in filter(None, (*frame.state.left_out, "" if unrecorded else _explanation(frame))):
             self.head += wrapped(note, width) + gap
         self._listed = sorted(
             frame.state.greenlets, key=lambda g: (g.launch_id != frame.cursor.kernel, _ORDER[g.state])
