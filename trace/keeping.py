@@ -11,7 +11,7 @@ from kprof.trace import text
 
 if TYPE_CHECKING:  # the command line starts without NumPy
     from kprof.trace.reader import Trace
-    from kprof.trace.schema import Launch
+    from kprof.trace.schema import Launch, Sample
 
 #: A level's position is what a launch's row has as `left_out`.
 LEVELS = ("full", "programs", "kernels")
@@ -94,8 +94,11 @@ def cut_at(trace: "Trace") -> int | None:
 
 
 def left_out(trace: "Trace", launch: "Launch") -> int:
+    return lacking(launch, cut_at(trace))
+
+
+def lacking(launch: "Launch", cut: int | None) -> int:
     """A launch that was running when the trace grew too large may have some chunks. Those do not count."""
-    cut = cut_at(trace)
     if cut is not None and launch.id >= cut:
         return KERNELS
     return launch.left_out if launch.left_out in _LACKING else FULL
@@ -104,6 +107,17 @@ def left_out(trace: "Trace", launch: "Launch") -> int:
 def lacks_samples(trace: "Trace") -> bool:
     """Whether some writes may have no sample."""
     return choice_of(trace).left_out == KERNELS or cut_at(trace) is not None
+
+
+def is_outdated(trace: "Trace", sample: "Sample", time_ps: int) -> bool:
+    """Whether its buffer was written again by an instant, by a command that left no sample."""
+    sql = (
+        "SELECT 1 FROM accesses CROSS JOIN commands ON commands.id = command_id "
+        "WHERE buffer_id = ? AND writes AND command_id != ? AND end_ps > ? AND end_ps <= ? LIMIT 1"
+    )
+    return lacks_samples(trace) and bool(
+        trace.scalar(sql, sample.buffer_id, sample.command_id, sample.time_ps, time_ps)
+    )
 
 
 def why_not(trace: "Trace", launch: "Launch", level: int = PROGRAMS) -> str:
@@ -141,8 +155,8 @@ def sentences(trace: "Trace") -> list[str]:
         return []
     kept, total = counts(trace), trace.kernel_count
     found = [
-        f"{lacking} were left out of {kept[LEVELS[level]]:,} of {text.counted(total, 'kernel')}"
-        for level, lacking in _LACKING.items()
+        f"{what} were left out of {kept[LEVELS[level]]:,} of {text.counted(total, 'kernel')}"
+        for level, what in _LACKING.items()
         if kept[LEVELS[level]]
     ]
     if (cut := cut_at(trace)) is not None:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from kprof.trace import profile, schema, seats
+from kprof.trace import keeping, profile, schema, seats
 from kprof.trace.reader import Trace
 from kprof.trace.spans import WAITS, Kind, joined
 
@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 MOST_CHUNKS = 96
 
 _OWN = [Kind.CPU, *WAITS]  # between them, the whole of a program's life
-_SUMS = "detail_id, id, count(*), sum(end_ps - start_ps), sum(gemm_ps), sum(vector_ps), sum(dma_ps)"
+_SUMS = "detail_id, id, count(*), sum(end_ps - start_ps), sum(gemm_ps), sum(vector_ps), sum(dma_ps), max(left_out)"
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Usage:
     resident_ps: float  # the programs' time on PEs: each is always on its CPU or in a wait
     occupied_ps: float  # the time in which a PE held any program
     sampled: bool  # the CPUs' time, the stalls and the last two are estimates
+    recorded: bool = True  # if not, some kernels lack their PE commands, and those same figures mean nothing
 
 
 def of_launch(trace: Trace, number: int) -> Usage:
@@ -69,7 +70,10 @@ def _usage(trace: Trace, sums: list[tuple[int, ...]]) -> Usage:
     chips, cubes, pes = trace.topology
     available_ps = times.total() * chips * cubes * pes
     cpu_ps, occupied_ps = (float(min(each, available_ps)) for each in (cpu_ps, occupied_ps))  # a sample can overshoot
-    return Usage(available_ps, engines | {"cpu": cpu_ps}, stalls, float(by_kind[_OWN].sum()), occupied_ps, sampled)
+    cut = keeping.cut_at(trace)
+    recorded = not any(row[-1] or (cut is not None and row[1] >= cut) for row in sums)
+    resident_ps = float(by_kind[_OWN].sum())
+    return Usage(available_ps, engines | {"cpu": cpu_ps}, stalls, resident_ps, occupied_ps, sampled, recorded)
 
 
 def _sharing(trace: Trace, launch: schema.Launch) -> tuple[int, int] | None:

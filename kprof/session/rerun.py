@@ -25,10 +25,11 @@ class Rerun:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._lock = threading.RLock()
         self._stops = 0
+        self._shown: Request | None = None  # what the user agreed to, whatever the file says by then
 
     @property
     def command(self) -> str:
-        request = self._request()
+        request = self._shown = self._request()
         flags = [f"--device={request.device}", *(f"--set={key}={value}" for key, value in request.overrides.items())]
         flags += {"none": ["--no-values"], "tiles": ["--tile-values"]}.get(request.values, [])
         flags += request.keeping.flags()
@@ -85,7 +86,8 @@ class Rerun:
             self.stop()
             self._folder = tempfile.TemporaryDirectory(prefix="kprof-")
             output = Path(self._folder.name, "again.kprof")
-            self._script = LiveScript(replace(self._request(), output=str(output), until=(time_ps, kernel)))
+            request = self._shown or self._request()
+            self._script = LiveScript(replace(request, output=str(output), until=(time_ps, kernel)))
             return self._script, output
 
     def _request(self) -> Request:

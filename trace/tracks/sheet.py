@@ -1,11 +1,12 @@
 """Every track in one window, each read when it is first asked for."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from kprof.trace import links, schema, text
+from kprof.trace import keeping, links, schema, text
 from kprof.trace.intervals import unless_crowded
 from kprof.trace.reader import Trace
 from kprof.trace.tracks import rows
@@ -34,8 +35,21 @@ class Sheet:
     def lane(self, track: Track) -> Lane:
         if track not in self._lanes:
             own = {"pes": self._pes, "links": self._links, "regions": self._regions}
-            self._lanes[track] = own.get(track.kind, self._table)(track)
+            lane = own.get(track.kind, self._table)(track)
+            if track.kind in ("pes", "links") and not lane.rough and (lacking := self.unrecorded(track)):
+                lane = replace(lane, shares={**lane.shares, "unknown": self.window.shares(*self._times(lacking))})
+            self._lanes[track] = lane
         return self._lanes[track]
+
+    def unrecorded(self, track: Track) -> list[schema.Launch]:
+        """The launches in the window of which the trace lacks what a track of PEs or links shows."""
+        level = keeping.KERNELS if track.part == "programs" else keeping.PROGRAMS
+        return [launch for launch, left_out in self._lacking if left_out >= level]
+
+    @cached_property
+    def _lacking(self) -> list[tuple[schema.Launch, int]]:
+        cut = keeping.cut_at(self._trace)
+        return [(row, level) for row in self._launches or () if (level := keeping.lacking(row, cut))]
 
     @cached_property
     def kernels(self) -> Shares:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from kprof.trace import schema
+from kprof.trace import keeping, schema
 from kprof.trace.links import Link
 from kprof.trace.reader import Trace
 from kprof.trace.tracks.model import Track
@@ -72,7 +72,7 @@ class Tree:
             yield Track("maps", "Maps")
         if trace.topology[0] * trace.topology[1] > 1:
             yield Track("links", "Links")
-        if has("chunks"):
+        if has("chunks") or (keeping.lacks_samples(trace) and has("launches")):
             yield self._machine
 
     def _opens(self, track: Track) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from kprof.trace import programs, schema, text
+from kprof.trace import keeping, programs, schema, text
 from kprof.trace.folding import Repeat, folded
 from kprof.trace.greenlets import argument_names
 from kprof.trace.reader import Trace
@@ -56,6 +56,8 @@ class CodePane(Stage):
         return numbered + [Text()] * (self._first + self.room.height - len(rows) if self._first else 0)
 
     def _commands(self, launch: schema.Launch) -> list[Text]:
+        if left_out := keeping.why_not(self.trace, launch):
+            return self.explain(left_out)
         chunks = programs.pieces(self.trace, launch, "spans")
         quick = len(chunks) <= _QUICK_CHUNKS
         listed = self._reading.get(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rich.text import Text
 from textual.geometry import Offset
 
-from kprof.trace import related, schema, text
+from kprof.trace import keeping, related, schema, text
 from kprof.trace.reader import Trace
 from kprof.trace.spans import Kind
 from kprof.tui.cursor import Cursor, at_command, at_time
@@ -28,6 +28,7 @@ class Entry(NamedTuple):
 class Section(NamedTuple):
     heading: str
     entries: list[Entry]
+    empty: str = "none"  # what it says when it has no entries
 
 
 class DetailsPane(PickingPane):
@@ -59,8 +60,8 @@ class DetailsPane(PickingPane):
         self.current = keys.index(self._picked) if self._picked in keys else _nearest(self._sections, frame)
         rows: list[Text] = []
         places: list[Offset] = []
-        for heading, entries in self._sections:
-            rows.append(line((heading, "strong"), ("" if entries else "  none", "muted")))
+        for heading, entries, empty in self._sections:
+            rows.append(line((heading, "strong"), ("" if entries else f"  {empty}", "muted")))
             for entry in entries:
                 left = line("   ", LOOKS[entry.state], " ", entry.label)
                 row = spread(left, line((_when(entry, frame), "muted")), self.room.width)
@@ -186,7 +187,8 @@ def _pe(trace: Trace, frame: Frame, pe: int) -> tuple[str, list[Section]]:
             state = "failed" if state == "done" and kind != Kind.DONE else state
             took = "" if kind == Kind.RESIDENT else f", {text.duration(end_ps - start_ps)}"
             entries.append(Entry(state, f"program {program}{took}", start_ps, program=(launch.id, program)))
-        sections.append(Section(f"Programs of #{launch.id} {launch.name}", entries))
+        empty = "not recorded" if keeping.left_out(trace, launch) == keeping.KERNELS else "none"
+        sections.append(Section(f"Programs of #{launch.id} {launch.name}", entries, empty))
     return f"PE {pe}", sections or [Section("Programs", [])]
 
 

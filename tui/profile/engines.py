@@ -74,6 +74,8 @@ class EnginesPane(Pane):
         for cause in dict.fromkeys(cause for side in reversed(sides) for cause in side.stalls):
             shares = [(side.stalls.get(cause, 0), side.resident_ps) if side else None for side in self._sides]
             rows.append(self._row(cause, "waiting", shares))
+        if not any(side.stalls for side in sides) and not all(side.recorded for side in sides):
+            rows.append(self._row("any", "waiting", [None] * len(self._sides)))
         self.set_rows(rows)
 
     @property
@@ -84,6 +86,9 @@ class EnginesPane(Pane):
         parts = [line(cell(name.removesuffix(" space"), _LABEL))]
         for side, share in zip(self._sides, shares, strict=True):
             part, whole = share or (0, 0)
+            if side and from_chunks and not side.recorded:
+                parts.append(line((cell("not recorded", self._half), "faint")))
+                continue
             if not (side and whole):
                 parts.append(line((cell("   –", self._half), "faint")))
                 continue

@@ -86,6 +86,8 @@ class Chart(Pane):
             self._sum_after = float("inf")
             self.run_worker(self._sum, thread=True)
         note = "░ summing up the run…" if summing else "≈ averaged: zoom in for each command" if rough else ""
+        tracks = (branch.track for branch in self._visible() if branch.track.kind in ("pes", "links"))
+        note = note or "░ not recorded (--detail)" * any(map(self.sheet.unrecorded, tracks))
         span = "the whole run" if window == run else text.duration(window.span_ps)
         scale = f"{span} · {text.duration(window.span_ps / columns)} a column" if run_ps else "no time has passed"
         self.set_titles(self.TITLE, scale, note if frame.progress.kernels else frame.progress.why_no_kernels)

@@ -36,6 +36,8 @@ class DetailPane(Pane, can_focus=False):
         if item is None:
             self.set_titles(title)
             about = _SUMS["engine" if track.kind == "pes" and track.part else track.kind] if not track.has_items else ""
+            if track.kind in ("pes", "links") and (frame.state.unrecorded or track.part != "programs"):
+                about = " ".join(frame.state.left_out) or about
             about = about or "Nothing at the cursor. ] and [ go to the next and the last item on this track."
             self.set_rows(wrapped(about, self.room.width)[: self.room.height])
             return

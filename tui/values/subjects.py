@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kprof.trace import samples, schema
+from kprof.trace import keeping, samples, schema
 from kprof.trace.arrays import Array, exact_summary
 from kprof.trace.live import Run, Unavailable
 from kprof.trace.reader import Trace
@@ -50,13 +50,13 @@ def subjects_at(trace: Trace, frame: Frame) -> list[Subject]:
         outputs = dict.fromkeys(access.buffer_id for access in accesses if access.writes)
         unsure = launch.end_ps is None and launch.compiled_id is None
         for id in outputs:
-            sample = samples.latest(trace, id, launch.start_ps) if unsure else written.get(id)
+            sample = _latest(trace, id, launch.start_ps) if unsure else written.get(id)
             found.append(_subject(trace, "arg" if unsure else "out", id, sample))
         for id in dict.fromkeys(a.buffer_id for a in accesses if a.reads and not (unsure and a.buffer_id in outputs)):
-            before = _subject(trace, "in", id, samples.latest(trace, id, launch.start_ps))
+            before = _subject(trace, "in", id, _latest(trace, id, launch.start_ps))
             found.append(replace(before, overwritten=id in outputs))
     if selection.buffer and not any(each.buffer and each.buffer.id == selection.buffer for each in found):
-        sample = samples.latest(trace, selection.buffer, frame.cursor.time_ps)
+        sample = _latest(trace, selection.buffer, frame.cursor.time_ps)
         found.append(_subject(trace, "buffer", selection.buffer, sample))
     return found
 
@@ -99,11 +99,18 @@ def from_trace(trace: Trace, subject: Subject, launch: schema.Launch | None) -> 
     return Values(type, origin, summary, array, tuple(steps), shape, partial=True)
 
 
+def _latest(trace: Trace, buffer_id: int, time_ps: int) -> schema.Sample | None:
+    sample = samples.latest(trace, buffer_id, time_ps)
+    return None if sample and keeping.is_outdated(trace, sample, time_ps) else sample
+
+
 def _why_no_sample(trace: Trace, subject: Subject, launch: schema.Launch | None) -> str:
     if trace.values == "none":
         return "This run has no values: it was made with --no-values."
     if subject.role == "out" and launch and (launch.end_ps is None or launch.failed):
         return f"A sample is taken as a kernel ends, and this one {'failed' if launch.failed else 'has not ended'}."
+    if keeping.lacks_samples(trace):
+        return "Its values were not recorded: --detail-kernel keeps those that a kernel writes."
     if subject.role == "out" or not trace.scalar("SELECT 1 FROM samples LIMIT 1"):
         return "The trace holds no sample of it."
     return "The trace holds no sample of it from before this: nothing may have written it yet."
