@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from kprof.trace import schema, totals
+from kprof.trace import keeping, schema, totals
 from kprof.trace.reader import Location, Trace
 
 SCHEMA = 1  # of the JSON; keys may be added without changing it
@@ -38,6 +38,7 @@ def report_json(trace: Trace) -> Json:
         "clock": trace.clock,
         "values": trace.values,
         "checked": trace.checked,
+        "detail": keeping.as_json(trace),
         "time_ns": trace.time_ns,
         "setup_ns": trace.setup_ns,
         "peak_bytes": trace.peak_bytes,
@@ -73,6 +74,7 @@ def kernel_json(trace: Trace, launch: schema.Launch) -> Json:
         "estimated": bool(launch.estimated),
         "finished": launch.end_ps is not None,
         "failed": bool(launch.failed),
+        "detail": keeping.LEVELS[keeping.left_out(trace, launch)],
     }
 
 

@@ -129,6 +129,11 @@ def why_not(trace: "Trace", launch: "Launch", level: int = PROGRAMS) -> str:
     return f"The {what} of kernel {launch.id} were not recorded{cause}. --detail-kernel {launch.id} keeps them."
 
 
+def lack(trace: "Trace", launch: "Launch") -> str:
+    """The sentence for the most that a launch lacks, if it lacks anything."""
+    return why_not(trace, launch, max(PROGRAMS, left_out(trace, launch)))
+
+
 def counts(trace: "Trace") -> dict[str, int]:
     """How many kernels there are at each level."""
     if not _facts(trace):

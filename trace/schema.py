@@ -185,6 +185,7 @@ class Launch(NamedTuple):
     estimated: int = 0  # some addresses depend on data, and were costed as scattered
     failed: int = 0
     ops_id: int = 0  # the list of its tensor ops, if it was fused from any
+    left_out: int = 0  # of its detail: 1 its PE commands and tiles, 2 the lives of its programs too; see `keeping`
 
     @property
     def duration_ps(self) -> int:

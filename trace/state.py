@@ -125,8 +125,8 @@ def describe_schedule(run: schema.Schedule) -> str:
 
 
 def _left_out(trace: Trace, launch: schema.Launch) -> str:
-    why = keeping.why_not(trace, launch)
-    return keeping.why_not(trace, launch, keeping.KERNELS) or (why and f"{why} A program that waits shows as running.")
+    has_lives_alone = keeping.left_out(trace, launch) == keeping.PROGRAMS
+    return keeping.lack(trace, launch) + " A program that waits shows as running." * has_lives_alone
 
 
 def _created(trace: Trace, kind: type[Row], time_ps: int) -> list[Row]:

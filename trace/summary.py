@@ -2,7 +2,7 @@
 
 import os
 
-from kprof.trace import schema, text, totals
+from kprof.trace import keeping, schema, text, totals
 from kprof.trace.reader import Trace
 
 _TOP_KERNELS = 3
@@ -46,6 +46,7 @@ def headline(trace: Trace) -> list[str]:
         lines.append(f"  host     {ops}: computed on the host, and missing from the time")
     if trace.values == "none":
         lines.append("  values   none were computed (--no-values)")
+    lines += keeping.summary_lines(trace)
     lines += [f"  note     {note}" for note in trace.notes]
     return [text.printable(line) for line in lines]
 

@@ -4,7 +4,7 @@ from kprof.engine.core.errors import KprofError
 
 PROGRAMS = 1 << 24  # in one launch
 COMMANDS = 1 << 28  # PE commands and waits in one launch
-GRAPH_DEPTH = 1_000_000  # ops that have not run, each on the result of the last
+GRAPH_DEPTH = 500_000  # ops that have not run, each on the result of the last
 REGION_DEPTH = 256
 TRACE_BYTES = 16 << 30  # unless the user sets another; detail stops at half of it
 

@@ -39,5 +39,5 @@ def _chunks(execution: Execution, time_ps: int, dispatch_ps: int) -> Iterator[sc
             streams["spans"] += row(Kind.CPU, time_ps, program.now_ps)
         streams["tiles"] += program.pad.rows_so_far(time_ps + 1)
     for name, packed in streams.items():
-        if packed:
+        if packed and detail.keeps(name):
             yield schema.Chunk(next(_ids), detail.id, name, *spans.encode(detail.columns(bytes(packed)).T))

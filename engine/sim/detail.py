@@ -53,6 +53,9 @@ class Detail:
         self._sums: Counter[str] = Counter()
         self._busy: dict[str, Counter[int]] = {engine: Counter() for engine in ("cpu", "gemm", "vector", "dma")}
 
+    def keeps(self, stream: str) -> bool:
+        return self._left_out < _LEFT_OUT_AT[stream] and not self._keeper.is_cut
+
     def flush(self) -> None:
         """For a greenlet that has just given a command, which fails if the launch has given too many."""
         # A composite's own row is added after its body, where nothing would catch the error.
@@ -69,7 +72,7 @@ class Detail:
         for stream, packed in self.streams.items():
             if len(packed) < (1 if everything else FULL_BYTES):
                 continue
-            is_kept = self._left_out < _LEFT_OUT_AT[stream] and not self._keeper.is_cut
+            is_kept = self.keeps(stream)
             if is_kept or stream == "spans":
                 columns = self.columns(bytes(packed))
             if stream == "spans":

@@ -252,17 +252,27 @@ def _check_files(request: Request, perfetto: str | None) -> None:
         raise BadInput(
             f"cannot run {script}: kprof runs Python scripts (.py), ONNX files (.onnx) and PyTorch exports (.pt2)"
         )
-    taken = {os.path.realpath(path): "an input" for path in request.inputs.values()}
-    taken[os.path.realpath(script)] = f"the {kind}"
+    inputs = [*request.inputs.values(), *filter(os.path.isfile, request.args)]
+    taken = {_identity(path): "an input" for path in inputs}
+    taken[_identity(request.script)] = f"the {kind}"
     if os.path.isfile(request.device):
-        taken[os.path.realpath(request.device)] = "the device file"
+        taken[_identity(request.device)] = "the device file"
     for path, role in ((request.output, "the trace"), (perfetto, "the export"), (request.save_outputs, "the outputs")):
-        if path is not None and (other := taken.setdefault(os.path.realpath(path), role)) != role:
+        if path is not None and (other := taken.setdefault(_identity(path), role)) != role:
             raise BadInput(f"{path} cannot be both {other} and {role}")
     if perfetto is not None:
         from kprof.trace.export import check_target
 
         check_target(Path(perfetto))
+
+
+def _identity(path: str) -> object:
+    """Equal for all the names of one file, hard links included."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return found.st_dev, found.st_ino
 
 
 def _syntax_error(script: str) -> str:

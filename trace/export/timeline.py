@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from operator import itemgetter
 
-from kprof.trace import schema, totals
+from kprof.trace import keeping, schema, totals
 from kprof.trace.export.fabric import Fabric
 from kprof.trace.export.model import Event, Flow, Instant, Label, Lanes, Sample, Slice, Track, label, span, to_ns
 from kprof.trace.export.pes import Pes
@@ -36,6 +36,7 @@ class _Timeline:
         queues, signals = root.child("Queues"), root.child("Signals")
         self._queues = {row.id: queues.child(row.name) for row in trace.rows(schema.Queue)}
         self._signals = {row.id: signals.child(row.name, unit="count") for row in trace.rows(schema.Signal)}
+        self._unrecorded = Lanes(root.child("Not recorded"), "kernels", 0) if keeping.sentences(trace) else None
         self._fabric = Fabric(trace, root)
         self._pes = Pes(trace, root)
 
@@ -59,6 +60,8 @@ class _Timeline:
             yield from spread
         for launch in _in_order(trace, schema.Launch, "start_ps"):
             yield from self._pes.slices(launch)
+            if self._unrecorded and (why := keeping.lack(trace, launch)):
+                yield self._unrecorded.span(label("detail", "not recorded", why=why), launch.start_ps, launch.end_ps)
 
     def _schedule(self, row: schema.Schedule) -> Slice:
         what = label(
