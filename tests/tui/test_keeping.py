@@ -6,6 +6,8 @@ from kprof.tui.values.subjects import subjects_at
 
 pytestmark = pytest.mark.pilot
 
+VIEWS = {"2": "TimelineView", "4": "KernelView", "5": "ValuesView", "6": "ProfileView", "8": "CompileView"}
+
 
 @pytest.fixture
 def thinned(capture):
@@ -29,11 +31,9 @@ async def test_no_view_shows_a_kernel_that_was_not_recorded_as_idle(debug, thinn
         greenlets = screen.text("GreenletsPane")
         assert "programs of kernel 3 were not recorded" in greenlets
         assert "cube0" not in greenlets and "queued" not in greenlets
-        for key in "23456":
+        for key, pane in VIEWS.items():
             await screen.press(key)
-            await screen.pilot.pause()
-            if not screen.app.screen.query_one("MemoryView").display:
-                await screen.until("not recorded")
+            await screen.until_true(lambda pane=pane: "not recorded" in " ".join(screen.text(pane).split()))
 
 
 async def test_programs_have_their_lives_and_no_commands(debug, thinned):

@@ -7,6 +7,7 @@ import kprof
 from kprof import Tensor
 from kprof.engine.core import limits
 from kprof.engine.runtime import context
+from kprof.engine.sim import tenants
 from kprof.trace import keeping
 from kprof.trace.report import report
 
@@ -64,7 +65,8 @@ def test_a_large_trace_loses_detail_and_the_run_goes_on(capture, monkeypatch):
 
 
 @pytest.mark.parametrize("check", [False, True])
-def test_launches_leave_no_objects_behind(capture, check):
+def test_launches_leave_no_objects_behind(capture, monkeypatch, check):
+    monkeypatch.setattr(tenants, "REMEMBERED", 8)
     step = kprof.jit(lambda a: a * 2)
     with capture(check=check):
         x, queue, done = Tensor(np.ones(8, np.float32)), kprof.Queue("compute"), kprof.Signal("done")
