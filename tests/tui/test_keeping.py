@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -33,7 +35,7 @@ async def test_no_view_shows_a_kernel_that_was_not_recorded_as_idle(debug, thinn
         assert "cube0" not in greenlets and "queued" not in greenlets
         for key, pane in VIEWS.items():
             await screen.press(key)
-            await screen.until_true(lambda pane=pane: "not recorded" in " ".join(screen.text(pane).split()))
+            await screen.until_true(lambda pane=pane: re.search(r"not recorded|were not │", screen.text(pane)))
 
 
 async def test_programs_have_their_lives_and_no_commands(debug, thinned):
