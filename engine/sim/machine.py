@@ -93,7 +93,7 @@ class Execution:
 
     def retire(self, program: Program, kind: Kind) -> None:
         del self.resident[program.program]
-        program.kept = None
+        program.kept = program.spin = None
         program.pad.close(program.now_ps)
         life = (program.start_ps, program.now_ps)
         self.detail.programs += RAW_ROW.pack(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from types import CodeType
-from typing import Protocol
+from typing import Any, Protocol
 
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.site import Line
@@ -11,6 +11,8 @@ from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.scratchpad import Shape, Slot
 from kprof.engine.sim.tenants import Tenants
+
+NOT_RELOADED = "nothing that can change"  # what a loop spins on if it loads nothing
 
 
 class Completion:
@@ -40,6 +42,7 @@ class Port(Protocol):
     sources: dict[int, tuple[CodeType, int]]  # a cache for kernel languages: the source id at a bytecode offset
 
     checks: Checks | None  # with `--check`, but never in a trial
+    spin: Any  # for a kernel language: what it knows of the program's polls
     tenants: Tenants  # the buffer at each address
 
     def actor(self) -> Actor:

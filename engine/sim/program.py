@@ -26,6 +26,7 @@ _LISTED, _KINDS = 10, 3
 class Lock:
     name: str
     holder: "Program"
+    line: Line | None  # where the holder took it
     waiters: "deque[Program]" = field(default_factory=deque)
 
 
@@ -168,7 +169,7 @@ class Program(Strand):
         self.dispatch()
         lock = self.run.locks.get(key)
         if lock is None:
-            self.run.locks[key] = Lock(name, self)
+            self.run.locks[key] = Lock(name, self, self.line)
         else:
             lock.waiters.append(self)
             self.block(Kind.WAIT_LOCK, self.hardware.recorder.name_id(name))
@@ -184,6 +185,7 @@ class Program(Strand):
         lock = self.run.locks[key]
         if lock.waiters:
             lock.holder = lock.waiters.popleft()
+            lock.line = lock.holder.line
             lock.holder.wake(self.now_ps)
         else:
             del self.run.locks[key]

@@ -9,7 +9,7 @@ one instant are ordered by PE and seat, so the result does not depend on how oft
 import struct
 from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
-from typing import Protocol
+from typing import Any, Protocol
 
 import greenlet
 
@@ -116,6 +116,7 @@ class Strand:
         "shared",
         "source_id",
         "sources",
+        "spin",
         "tenants",
         "translate",
     )
@@ -135,6 +136,7 @@ class Strand:
         self.sources = hardware.sources
         self.locate: Callable[[Line], int] = hardware.recorder.source_id
         self.translate: Callable[[int, int], Mapping] = hardware.memory.translate
+        self.spin: Any = None
         self.tenants = hardware.memory.tenants
         self.blocked: tuple[Kind, int] | None = None  # its wait and that wait's name, while it has no end
         self.kept: list[FrameType] | None = None  # a debugger's hold on its kernel's frame, which outlasts the return

@@ -30,7 +30,7 @@ def play(device: Device, memory: Memory, job: Job, checks: Checks | None = None)
     if not done.triggered:
         (execution,) = machine.executions
         last = max(execution.resident.values(), key=lambda program: program.now_ps)
-        error = stuck.deadlock(list(stuck.waits(machine)), machine)
+        error = stuck.deadlock(stuck.waits(machine), machine)
         execution.fail(error, last)  # which unwinds the greenlets
         machine.env.run()
     assert isinstance(done.value, Outcome)

@@ -92,7 +92,7 @@ class _Call:
         args, kwargs = tuple(map(given, self.args)), {key: given(arg) for key, arg in self.kwargs.items()}
 
         def run(port: Port) -> None:
-            named = {**kwargs, self.tl_name: TileLanguage(port, self.name, grid, values)}
+            named = {**kwargs, self.tl_name: TileLanguage(port, self.name, grid, values, self.shares_state)}
             if port.checks is None:
                 self.function(*args, **named)
             else:

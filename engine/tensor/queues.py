@@ -15,6 +15,7 @@ from kprof.engine.ir.program import Program
 from kprof.engine.ir.schedules import with_launch
 from kprof.engine.runtime import context, tape
 from kprof.engine.runtime.runtime import Runtime
+from kprof.engine.tensor import polling
 from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.batch import Batch, Use
 from kprof.engine.tensor.calls import add_call
@@ -73,7 +74,11 @@ class Signal:
         if not self._runtime.stopped:
             with self._runtime.call():
                 self._runtime.driver.catch_up(f"read {self.name}", here())
+                polling.poll(self._runtime.driver, self._signal, {Signal: Signal._state})
         return self._signal
+
+    def _state(self) -> object:
+        return self._signal.id, self._signal.value, self._signal.time_ps
 
     def _on(self, runtime: Runtime) -> signal.Signal:
         """It follows the script into a new recording, with its value."""

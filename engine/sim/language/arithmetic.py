@@ -24,7 +24,7 @@ _WRAPS: dict[str, Callable[..., Any]] = {
     "shl": lambda x, by: x * 2.0**by,
     "cast": lambda x: x,
 }
-_CARRIES = _WRAPS | {"where": np.where, "floordiv": operator.floordiv}
+_CARRIES: dict[str, Callable[..., Any]] = _WRAPS | {"where": np.where, "floordiv": operator.floordiv}
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "pow": "**", "shl": "<<"}
 
 _Lane = tuple[int, ...]
@@ -32,7 +32,7 @@ _Lane = tuple[int, ...]
 
 def elementwise(port: Port, op: str, operands: Sequence[Operand], shape: Shape, dtype: DType, result: Any) -> Taints:
     """`op` may be `cast`."""
-    found = taints.through_elementwise(op, operands, shape) if any([each.taints for each in operands]) else []
+    found = taints.through_elementwise(op, operands, shape) if any(each.taints for each in operands) else []
     if result is None or dtype.kind == "b":
         pass
     elif dtype.kind != "f":

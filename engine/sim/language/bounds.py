@@ -46,7 +46,8 @@ def outside(port: Port, kernel: str, verb: str, line: Line, address: Pointer | i
         hint = _KEEP if landing.is_freed else "pass the tensor as an argument, or check how the address was worked out"
     else:
         elements = text.counted(size_bytes // itemsize, "element")
-        where = f"{lane_name(lane)} is {name}[{first // itemsize}], outside its {elements}, and the access lands {landing.text}"
+        element = f"{lane_name(lane)} is {name}[{first // itemsize}]"
+        where = f"{element}, outside its {elements}, and the access lands {landing.text}"
         hint = _hint(name, first, bool(is_stray.all()), layout.dtype.itemsize > itemsize)
     return OutOfBounds(text.printable(f"{head} {what}: {where}"), line, landing.line, hint=hint, program=port.program)
 

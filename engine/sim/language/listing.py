@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from types import CodeType
+from typing import Any
 
 from kprof.engine.core.dtypes import DType
 from kprof.engine.core.errors import Deadlock
@@ -33,6 +34,7 @@ class Listing:
 
     def __init__(self, program: int, dispatch_cycles: int) -> None:
         self.checks: Checks | None = None
+        self.spin: Any = None
         self.tenants: Tenants = _Anywhere()
         self.program, self.source_id = program, 0
         self.sources: dict[int, tuple[CodeType, int]] = {}
@@ -103,7 +105,8 @@ class Listing:
 
     def watch(self, seen: dict[Mapping, int], name: str) -> None:
         if all(mapping.changes == count for mapping, count in seen.items()):
-            raise Deadlock(f"program {self.program} spins on {name!r}, and no other runs beside it", self._line)
+            message = f"program {self.program} spins on {name!r}, and no other runs beside it"
+            raise Deadlock(message, self._line, hint="launch the kernel, so that its programs run together")
 
     def _issue(self, command: Command) -> None:
         if self._dispatch_cycles:

@@ -71,7 +71,9 @@ def through_elementwise(op: str, operands: Sequence[Operand], shape: tuple[int, 
 
 
 def through_reduction(taints: Taints, axes: tuple[int, ...]) -> list[Taint]:
-    return [taint._replace(origins=taint.origins.max(axes, keepdims=True, initial=0)) for taint in taints]
+    """The earliest origin speaks for the rest. As unsigned numbers, the clean lanes' -1 comes last."""
+    earliest = ((taint.origins - 1).astype(np.uint32).min(axes, keepdims=True, initial=2**32 - 1) for taint in taints)
+    return [taint._replace(origins=np.asarray(each).astype(np.int32) + 1) for taint, each in zip(taints, earliest, strict=True)]
 
 
 def through_product(a: Taints, b: Taints, acc: Taints, shape: tuple[int, ...]) -> list[Taint]:
@@ -81,7 +83,7 @@ def through_product(a: Taints, b: Taints, acc: Taints, shape: tuple[int, ...]) -
 
 
 def settled(taints: Iterable[Taint], result: Array | None, is_cast: bool = False) -> Taints:
-    """Those that still show in the result. A lane keeps the first of each kind, so that a loop does not pile them up."""
+    """Those that still show in the result. A lane keeps its first of each kind, so a loop does not pile them up."""
     kept: dict[str, list[Taint]] = {}
     for taint in taints:
         origins, earlier = taint.origins, kept.setdefault(taint.kind, [])

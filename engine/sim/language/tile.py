@@ -64,7 +64,7 @@ class Tile(Operators, Held):
     def data(self) -> Array | None:
         """Its values, read-only; `None` in a run without values. Reading them is a use."""
         mark(self._port, 1)
-        self._port.use(self._slot)
+        self._use()
         if self._data is not None:
             self._data.flags.writeable = False
             if self._taints:
@@ -113,10 +113,17 @@ class Tile(Operators, Held):
             raise TypeError(f"{self!r} is not a single number: {advice}")
         if self._data is None:
             raise NoValuesError("this kernel needs a loaded value, and the run has none (--no-values)")
-        self._port.use(self._slot)
+        self._use()
         if self._taints:
             checker.escaping(self._port, self._taints, use)
         return self._data.item()
+
+    def _use(self) -> None:
+        """Python is about to see its values, and may branch on them."""
+        port = self._port
+        port.use(self._slot)
+        if port.spin is not None:
+            port.spin.poll(self)
 
     def _apply(self, op: str, *operands: Any) -> "Tile":
         port, a, b = self._port, operands[0], operands[-1]

@@ -15,10 +15,12 @@ from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import Line
 from kprof.engine.sim.language import arithmetic, bounds, checker, composite
 from kprof.engine.sim.language.pointer import Layout, Pointer, Ref, as_shape, layout_of, view, warn_reinterpreted
+from kprof.engine.sim.language.spin import Spin
 from kprof.engine.sim.language.tile import Tile, check_tile, elementwise, mark, reduction, sum_type
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.port import Completion, Port
 from kprof.engine.sim.scratchpad import Shape
+from kprof.engine.sim.spins.state import Known
 
 Address = Pointer | int
 
@@ -50,10 +52,12 @@ def _reduce(op: str) -> Callable[..., Tile]:
 class TileLanguage:
     """One program's view of its PE."""
 
-    __slots__ = ("_grid", "_name", "_place", "_port", "_values")
+    __slots__ = ("_grid", "_name", "_place", "_port", "_spin", "_values")
 
-    def __init__(self, port: Port, name: str, grid: tuple[int, ...], values: bool) -> None:
+    def __init__(self, port: Port, name: str, grid: tuple[int, ...], values: bool, shares_state: bool = False) -> None:
+        """With `shares_state`, the kernel reaches Python objects that others may change."""
         self._port, self._name, self._values = port, name, values
+        self._spin = port.spin = Spin(port, _KNOWN, shares_state)
         x, y, z = (*grid, 1, 1)[:3]
         self._grid = {0: x, 1: y, 2: z}
         self._place = {0: port.program % x, 1: port.program // x % y, 2: port.program // (x * y)}
@@ -79,6 +83,8 @@ class TileLanguage:
         else:  # the same, without making a `Ref`, which costs a tenth of a command
             port.transfer(False, slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
         tile = Tile(port, slot, layout.shape, layout.dtype, view(layout, mapping, at).copy() if self._values else None)
+        if self._spin.is_looking:
+            self._spin.read(mapping, self._ref("load", address, layout, mapping, at, arg, offset).name)
         if port.checks is not None:
             tile._taints = checker.loaded(
                 port, port.checks, self._ref("load", address, layout, mapping, at, arg, offset)
@@ -99,7 +105,12 @@ class TileLanguage:
             ref = self._ref("store", address, layout, mapping, at, arg, offset)
             checker.storing(self._port, checks, ref, tile._data, tile._taints)
         if self._values:
-            view(layout, mapping, at)[...] = tile._data
+            memory = view(layout, mapping, at)
+            if self._spin.is_looking:
+                if memory.tobytes() == np.asarray(tile._data).tobytes():
+                    return  # a spin may store the same again at each turn
+                self._spin.disturb()
+            memory[...] = tile._data
             self._port.changed(mapping)
 
     def ref(self, address: Address, shape: Any, dtype: Any = None, strides: Any = None) -> Ref:
@@ -173,6 +184,7 @@ class TileLanguage:
         if out_dtype is None and not isinstance(out_ptr, Pointer):
             out_dtype = sum_type(a.dtype)
         out = self._ref("store", out_ptr, *self._access("store", out_ptr, (m, n), out_dtype, None))
+        self._spin.disturb()
         return composite.gemm(self._port, a, b, out, accumulator(sum_type(a.dtype)), self._values)
 
     # Time
@@ -198,13 +210,16 @@ class TileLanguage:
             (int(name), f"{name.argument.name}+{name.offset}") if isinstance(name, Pointer) else (name, str(name))
         )
         mark(self._port, 2)
+        self._spin.poll(label)
         self._port.acquire(key, label)
+        self._spin.locks += 1
         if checks := self._port.checks:
             checks.races.acquire(self._port.actor(), key)
         try:
             yield
         finally:
             self._port.release(key)
+            self._spin.released()
             if checks:  # the next holder has yet to run
                 checks.races.release(self._port.actor(), key)
 
@@ -262,6 +277,13 @@ class TileLanguage:
             return Ref(layout, mapping, at, arg, offset, address.argument.name, address.argument.address)
         tenant = self._port.tenants.holding(mapping.address, at, at + 1)
         return Ref(layout, mapping, at, arg, offset, *((tenant.name, tenant.address) if tenant else ("memory", at)))
+
+
+_KNOWN: Known = {
+    TileLanguage: id,
+    Pointer: int,
+    Tile: lambda tile: (tile.shape, tile.dtype, None if tile._data is None else tile._data.tobytes()),
+}
 
 
 def _kernel_line(depth: int) -> Line:
