@@ -1,7 +1,7 @@
 """Device memory for buffers and arenas, from allocation until their last queued use is done."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -168,8 +168,8 @@ class Allocator:
         largest = max((end - start for free in self._memory.physical for start, end in free.blocks), default=0)
         return OutOfMemory(
             f"{'not every' if spread else 'no'} HBM has room for {what} at {describe(line)}: each holds "
-            f"{text.size(device.hbm.capacity)}, {text.size(self._memory.used_bytes)} are in use, and the largest "
-            f"free range is {text.size(largest)}"
+            f"{text.size(device.hbm.capacity)}, {text.size(self._memory.used_bytes)} are in use in all, "
+            f"and the largest free range is {text.size(largest)}"
             f"{_listed('Live in the arena at its peak', in_arena)}{_listed('Live on the device', on_device)}",
             line,
             *(each.line for each in (*in_arena[:_LISTED], *on_device[:_LISTED])),
@@ -186,9 +186,10 @@ class _Share(NamedTuple):
     size_bytes: int
 
     def __str__(self) -> str:
-        more = f" + {len(self.names) - _NAMED:,} more" if len(self.names) > _NAMED else ""
+        names = [name if count == 1 else f"{count:,} × {name}" for name, count in Counter(self.names).items()]
+        more = " + others" if len(names) > _NAMED else ""
         origin = f", from {describe(self.line)}" if self.line else ""
-        return f"{' + '.join(self.names[:_NAMED])}{more}, {text.size(self.size_bytes)}{origin}"
+        return f"{' + '.join(names[:_NAMED])}{more}, {text.size(self.size_bytes)}{origin}"
 
 
 def _by_line(live: list[tuple[Line | None, str, int]]) -> list[_Share]:

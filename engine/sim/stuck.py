@@ -50,7 +50,11 @@ def deadlock(waiters: Waiters, machine: Machine) -> Deadlock:
         if key in chain:
             cycle = [waiters[each] for each in chain[chain.index(key) :]]
             names = [each.who for each in cycle[:_LISTED]] + ["…"] * (len(cycle) > _LISTED)
-            links.append(f"so they wait in a cycle: {' → '.join([*names, cycle[0].who])}" if cycle[1:] else f"so {cycle[0].who} waits for itself")
+            links.append(
+                f"so they wait in a cycle: {' → '.join([*names, cycle[0].who])}"
+                if cycle[1:]
+                else f"so {cycle[0].who} waits for itself"
+            )
             causes += cycle
         elif key not in waiters:
             causes.append(waiters[chain[-1]])
@@ -87,7 +91,9 @@ def _waiter(execution: Execution, programs: list[Program], lock: Lock | None) ->
     at = f"at {describe(first.line)}"
     if lock:
         held = f"the lock {lock.name!r}, which program {lock.holder.program} holds from {describe(lock.line)}"
-        hint = "do not take a lock again inside itself" if lock.holder is first else "take locks in one order everywhere"
+        hint = (
+            "do not take a lock again inside itself" if lock.holder is first else "take locks in one order everywhere"
+        )
         return Waiter(who, f"wait{s} {at} for {held}", first.line, lock.holder, hint, other_line=lock.line)
     if first.spins_on == NOT_RELOADED:
         hint = "load the flag again inside the loop: a tile never changes"

@@ -29,7 +29,8 @@ class _Polling:
             return
         repeats = self._turns.repeat(sys._getframe(1), (signal.id, signal.value))
         if not self._turns.is_looking:
-            return self._polled.clear()
+            self._polled.clear()
+            return
         self._polled[signal] = None
         if _others_may_act():
             self._turns.disturb()

@@ -73,7 +73,10 @@ def through_elementwise(op: str, operands: Sequence[Operand], shape: tuple[int, 
 def through_reduction(taints: Taints, axes: tuple[int, ...]) -> list[Taint]:
     """The earliest origin speaks for the rest. As unsigned numbers, the clean lanes' -1 comes last."""
     earliest = ((taint.origins - 1).astype(np.uint32).min(axes, keepdims=True, initial=2**32 - 1) for taint in taints)
-    return [taint._replace(origins=np.asarray(each).astype(np.int32) + 1) for taint, each in zip(taints, earliest, strict=True)]
+    return [
+        taint._replace(origins=np.asarray(each).astype(np.int32) + 1)
+        for taint, each in zip(taints, earliest, strict=True)
+    ]
 
 
 def through_product(a: Taints, b: Taints, acc: Taints, shape: tuple[int, ...]) -> list[Taint]:

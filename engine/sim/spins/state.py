@@ -4,7 +4,7 @@ import builtins
 import enum
 import inspect
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
@@ -104,7 +104,7 @@ class Snapshot:
         self._entered.add(entry)
         return self._code(value) if callable(value) or isinstance(value, ModuleType) else self._instance(value)
 
-    def _outer(self, name: str, scope: dict[str, Any]) -> object:
+    def _outer(self, name: str, scope: Mapping[str, Any]) -> object:
         value = scope.get(name, vars(builtins).get(name))
         is_fixed = callable(value) or isinstance(value, ModuleType) or name not in scope
         return self.of(value) if is_fixed else self._changeable(self.of(value))
@@ -127,7 +127,9 @@ class Snapshot:
             names = _names(value.__code__)
             self._attributes |= names
             cells = inspect.getclosurevars(value).nonlocals
-            outer = [self._outer(name, cells if name in cells else value.__globals__) for name in (*cells, *sorted(names))]
+            outer = [
+                self._outer(name, cells if name in cells else value.__globals__) for name in (*cells, *sorted(names))
+            ]
             return outer, self.of(value.__defaults__), self.of(tuple((value.__kwdefaults__ or {}).values()))
         raise Opaque
 
@@ -141,7 +143,9 @@ class Snapshot:
         if any(module and module.__name__.partition(".")[0] == "kprof" for module in modules):
             raise Opaque
         methods = [self.of(each) for kind in classes for name, each in vars(kind).items() if self._may_use(name, each)]
-        return self._changeable((methods, [self.of(each) for name, each in vars(value).items() if self._may_use(name, each)]))
+        return self._changeable(
+            (methods, [self.of(each) for name, each in vars(value).items() if self._may_use(name, each)])
+        )
 
     def _may_use(self, name: str, member: object) -> bool:
         """Python itself calls methods such as `__bool__` and `__next__`."""

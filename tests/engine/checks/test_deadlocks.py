@@ -101,9 +101,9 @@ def spinning(spin, is_released):
 
 @pytest.mark.parametrize("spin", SPINS)
 def test_a_tile_kernels_spin_is_a_deadlock_only_if_nothing_ends_it(capture, spin):
-    with pytest.raises(kprof.Deadlock, match=r"programs 0-1 of handshake spin at test_deadlocks.py:\d+ on 'flag'"):
-        with capture():
-            spinning(spin, False)
+    words = r"programs 0-1 of handshake spin at test_deadlocks.py:\d+ on 'flag'"
+    with pytest.raises(kprof.Deadlock, match=words), capture():
+        spinning(spin, False)
     with capture() as run:
         spinning(spin, True)
     assert not run.trace.findings

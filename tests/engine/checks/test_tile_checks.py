@@ -96,7 +96,7 @@ def test_what_is_live_is_summed_by_line(capture, this_line):
     with pytest.raises(kprof.OutOfMemory) as raised, capture({"hbm.capacity": "1 MiB"}):
         line = this_line() + 1
         [Tensor(np.zeros(1 << 14, np.float32)).realize() for _ in range(200)]
-    assert f"13 more, 1.00 MiB, from test_tile_checks.py:{line}" in str(raised.value)
+    assert f"64 × input, 4.00 MiB, from test_tile_checks.py:{line}" in str(raised.value)
     assert "--set hbm.capacity" in raised.value.hint
 
 
@@ -111,7 +111,10 @@ def half_written(tl, x):
 USES = {
     "store": (lambda t, tl: t, lambda t, tl: tl.where(tl.arange(8) < 4, t, 0.0)),
     "sum": (lambda t, tl: tl.sum(t.reshape(2, 4), 0), lambda t, tl: tl.sum(tl.where(tl.arange(8) < 4, t, 0.0))),
-    "condition": (lambda t, tl: tl.where(t > 0, 1.0, 0.0), lambda t, tl: tl.where((t > 0) & (tl.arange(8) < 4), 1.0, 0.0)),
+    "condition": (
+        lambda t, tl: tl.where(t > 0, 1.0, 0.0),
+        lambda t, tl: tl.where((t > 0) & (tl.arange(8) < 4), 1.0, 0.0),
+    ),
     "data": (lambda t, tl: tl.full(1, t.data[5]), lambda t, tl: tl.full(1, t.data[3] + t.data[:4].sum())),
     "all data": (lambda t, tl: tl.full(1, t.data.sum()), lambda t, tl: tl.full(1, len(t.data))),
     "branch": (lambda t, tl: tl.full(1, bool(tl.max(t) > 0)), lambda t, tl: tl.zeros(1)),

@@ -226,7 +226,7 @@ def test_a_plan_too_large_for_the_device_lists_what_is_live_at_its_peak(capture,
     (finding,) = run.trace.findings
     assert finding.kind == "out-of-memory" and "no HBM has room for the compute arena" in finding.message
     peak = finding.message.partition("Live in the arena at its peak:")[2]
-    assert f"matmul + matmul + matmul, {3 * 4 * 2**40} TiB, from test_runtime.py:{line}" in peak
+    assert f"3 × matmul, {3 * 4 * 2**40} TiB, from test_runtime.py:{line}" in peak
 
 
 def test_an_upload_is_on_the_host_once(capture):
