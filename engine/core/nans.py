@@ -32,6 +32,8 @@ class Step(NamedTuple):
         if self.op in _SIGNS and len(shown) == 2:
             first = f"({shown[0]})" if self.op == "pow" and self.inputs[0] < 0 else shown[0]
             return f"{first} {_SIGNS[self.op]} {shown[1]}"
+        if not self.inputs:
+            return "inputs that had none"
         if self.op == "softmax":
             return "a softmax of a row that is all -inf" if self.inputs[0] < 0 else "a softmax of a row that holds inf"
         return f"a cast of {shown[0]} to {self.dtype}" if self.op == "cast" else f"{self.op}({', '.join(shown)})"
@@ -49,7 +51,7 @@ class Infinity(NamedTuple):
         if self.step is None:
             return f"the inf came from {self.maker}{at}"
         step = self.step
-        if _is_pole(step):
+        if is_pole(step):
             return f"the inf came from {self.maker}{at}: {step}"
         what = f"{step} overflows" if step.inputs else "its result overflows"
         limit = f", whose largest value is {_LARGEST[step.dtype]}" if step.dtype in _LARGEST else ""
@@ -69,20 +71,24 @@ _FINITE = "find where the infinite input came from, and keep that value finite"
 
 # The ops that a hint is for, the inputs at which it holds, and the hint. The first that fits is taken.
 _HINTS: list[tuple[tuple[str, ...], Callable[..., bool], str]] = [
-    (("log", "log2", "log10"), lambda x: True, _LOG),
-    (("log1p",), lambda x: True, "log1p needs an input above -1; clamp it first"),
-    (("sqrt", "rsqrt"), lambda x: True, _ROOT),
-    (("asin", "acos", "atanh"), lambda x: True, "clamp its input to the range -1 to 1, which rounding can just exceed"),
-    (("acosh",), lambda x: True, "clamp its input to at least 1"),
-    (("pow",), lambda x, y: x < 0, "a negative base needs a whole exponent; take abs() of the base, or clamp it at 0"),
-    (("div", "floordiv", "mod", "fmod"), lambda x, y: y == 0, _DIVISOR),
+    (("log", "log2", "log10"), lambda *_: True, _LOG),
+    (("log1p",), lambda *_: True, "log1p needs an input above -1; clamp it first"),
+    (("sqrt", "rsqrt"), lambda *_: True, _ROOT),
+    (
+        ("asin", "acos", "atanh"),
+        lambda *_: True,
+        "clamp its input to the range -1 to 1, which rounding can just exceed",
+    ),
+    (("acosh",), lambda *_: True, "clamp its input to at least 1"),
+    (("pow",), lambda x, *_: x < 0, "a negative base needs a whole exponent; take abs() of the base, or clamp it at 0"),
+    (("div", "floordiv", "mod", "fmod"), lambda *inputs: inputs[-1] == 0, _DIVISOR),
     (
         ("mul",),
         _has_inf,
         "0 * inf is NaN, so multiplying cannot mask an infinity; select with where(), or keep it finite",
     ),
-    (("softmax",), lambda top: top < 0, _EMPTY_ROW),
-    (("sub",), lambda x, y: x == y == -math.inf, f"if this is a softmax, {_EMPTY_ROW}"),
+    (("softmax",), lambda top, *_: top < 0, _EMPTY_ROW),
+    (("sub",), lambda *inputs: inputs[:2] == (-math.inf, -math.inf), f"if this is a softmax, {_EMPTY_ROW}"),
     (("add", "sub"), _has_inf, "two infinities cancel; clamp them, or select around them with where()"),
 ]
 _OVERFLOWS = {"exp": _SHIFT, "exp2": _SHIFT, "expm1": _SHIFT}
@@ -98,12 +104,14 @@ _POLES = {
 def hint(step: Step, infinity: Infinity | None = None) -> str:
     """What to try. If an op made an infinite input, that op is the bug."""
     if infinity and (cause := infinity.step):
-        if _is_pole(cause):
+        if is_pole(cause):
             return _POLES[cause.op]
         if cause.dtype is F16:
             wider = "compute this step in f32 or bf16, or scale its inputs down"
             return f"{_SHIFT}; or {wider}" if cause.op in _OVERFLOWS else wider
         return _OVERFLOWS.get(cause.op, "values have grown without bound; scale or clamp them, or lower the step size")
+    if not step.inputs:
+        return f"check that the inputs of {step.op} are finite, and inside its domain"
     fitting = (text for ops, holds, text in _HINTS if step.op in ops and holds(*step.inputs))
     return next(fitting, _FINITE if _has_inf(*step.inputs) else f"keep the inputs of {step.op} inside its domain")
 
@@ -163,7 +171,7 @@ def first_made(op: str, result: Array, *inputs: Any) -> tuple[tuple[int, ...], S
     return at, Step(op, tuple(float(each[at]) for each in given), as_dtype(result.dtype))
 
 
-def _is_pole(step: Step) -> bool:
+def is_pole(step: Step) -> bool:
     """Whether an infinity is the exact answer, as for 1 / 0, and not an overflow."""
     if step.op not in _POLES or not step.inputs:
         return False

@@ -34,6 +34,7 @@ class Region:
 class Site(NamedTuple):
     line: Line | None
     region: Region | None = None
+    op: str = ""  # the user's name for the op, where its nodes' labels are not: `the gradient of sqrt`
 
 
 _open_region: ContextVar[Region | None] = ContextVar("kprof_region", default=None)

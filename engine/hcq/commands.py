@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import Fault
+from kprof.engine.core.maker import Maker
 from kprof.engine.core.site import Line, Site
 from kprof.engine.core.symbolic import Evaluate, Size
 from kprof.engine.hcq.buffers import Operand
@@ -84,6 +85,7 @@ class Launch(Command):
     kernel: Kernel
     setup: bool = False  # it only gives a new buffer its first contents
     ops: tuple[TensorOp, ...] = ()  # what was fused into it
+    makers: tuple[Maker, ...] = ()  # for each op of a fused kernel's program
 
 
 class HostMemory:

@@ -73,7 +73,8 @@ def schedule(pending: list[Node], roots: list[Node], compiler: Compiler, dropped
         computes = any(op.kind in ("map", "reduce") for op in program.ops)
         kernel, setup = compiler.fused(program, fused.args), not (loaded or group.root.base or computes)
         ops = tuple(map(_tensor_op, reversed(group.members)))
-        steps.append(Step("compute", Launch(site=fused.site, slots=given, kernel=kernel, setup=setup, ops=ops)))
+        launch = Launch(site=fused.site, slots=given, kernel=kernel, setup=setup, ops=ops, makers=fused.makers)
+        steps.append(Step("compute", launch))
     computed = {node: slot(homes.get(node, node), "", False, False).buffer for node in pending if node in in_memory}
     return Scheduled(Schedule(tuple(specs), tuple(steps)), tuple(slots), computed)
 

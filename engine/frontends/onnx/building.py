@@ -46,7 +46,7 @@ def build(graph: Graph, values: dict[str, Value], around: Scope) -> list[Value]:
         values.setdefault(name, constant)
     for step in graph.steps:
         scope = around.of(step.node.name)
-        with placed(scope.site), _blamed(step):
+        with placed(scope.site._replace(op=str(step))), _blamed(step):
             values.update(zip(step.node.output, _results(step, values, scope), strict=False))
         for name in ("", *step.last_uses):
             values.pop(name, None)

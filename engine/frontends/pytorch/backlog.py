@@ -29,6 +29,11 @@ class Backlog:
         self._owed: list[Node] = []
         self._modules = _torch_modules(len(sys.modules))
 
+    @property
+    def size(self) -> int:
+        """How many results wait to be scheduled. It is safe from any thread."""
+        return len(self._results)
+
     def add(self, node: Node, owed: bool) -> None:
         """Unless it is `owed`, it runs only if something still holds it or reads it."""
         self._results.append(weakref.ref(node))

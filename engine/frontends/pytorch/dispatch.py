@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode, _pop_mode_temporarily
 
 from kprof.engine.core.errors import KprofError, NoValuesError
-from kprof.engine.frontends.pytorch import device, host, phases, unwritten
+from kprof.engine.frontends.pytorch import device, host, nans, phases, unwritten
 from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.forms import COMPOSITE, form_of
 from kprof.engine.frontends.pytorch.mirror import CPU, META, known, mirror_of, storage_of
@@ -140,6 +140,8 @@ class Catcher(TorchDispatchMode):  # type: ignore[misc]
             except Exception:  # PyTorch either computes it, or has the error that the script expects
                 if os.environ.get("KPROF_WHY"):
                     traceback.print_exc()
+        if form.name in nans.SELECTIONS:
+            return nans.selected(lambda: host.fall_back(op, args, kwargs, tensors, is_meta))
         return host.fall_back(op, args, kwargs, tensors, is_meta)
 
     def _draw(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> Any:

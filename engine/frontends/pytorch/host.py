@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from kprof.engine.core.errors import NoValuesError
-from kprof.engine.frontends.pytorch import unwritten
+from kprof.engine.frontends.pytorch import nans, unwritten
 from kprof.engine.frontends.pytorch.backlog import backlog, raising_as_pytorch
 from kprof.engine.frontends.pytorch.forms import Form, form_of, written_by
 from kprof.engine.frontends.pytorch.layouts import Layout, layouts
@@ -88,7 +88,8 @@ def run(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[An
     for mirror in mirrors:
         mirror.written_on_host()
     try:
-        result = op(*args, **kwargs)
+        is_checked = context.current().driver.machine.checks is not None
+        result = nans.watched(op, args, kwargs, targets) if is_checked else op(*args, **kwargs)
     except BaseException:
         for mirror, values in unfetched:  # they were to be replaced, and were not
             mirror.device = values

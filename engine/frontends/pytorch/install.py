@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from kprof.engine.core.site import user_line
 from kprof.engine.frontends.imports import when_imported
 from kprof.engine.frontends.patches import Patches
-from kprof.engine.frontends.pytorch import beside_triton, cuda, phases, placement, reads, torchscript
+from kprof.engine.frontends.pytorch import beside_triton, cuda, nans, phases, placement, reads, torchscript
 from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.dispatch import Catcher
 from kprof.engine.frontends.pytorch.functions import Functions
@@ -34,6 +34,7 @@ def install(patches: Patches, hand_back: bool) -> None:
     reads.install(patches)
     placement.install(patches)
     cuda.install(patches)
+    nans.install(patches)
     torchscript.install(patches, catcher)
     phases.install(patches, Functions)
     # Under these, whole transformer layers and LSTMs would arrive as one op.

@@ -1,7 +1,9 @@
 """Forward passes, backward passes and optimizer steps: their regions, their buffers' names, and their flushes."""
 
 import contextlib
+import functools
 import math
+import re
 import sys
 import weakref
 from collections import OrderedDict, deque
@@ -16,6 +18,7 @@ from kprof.engine.core.site import Region, Site
 from kprof.engine.frontends.patches import Patches
 from kprof.engine.frontends.pytorch.backlog import backlog
 from kprof.engine.frontends.pytorch.mirror import known, mirror_of
+from kprof.engine.frontends.pytorch.ops.table import LABELS
 from kprof.engine.frontends.pytorch.state import plainly, thread
 
 _REMEMBERED = 200_000  # autograd nodes; a graph that is never run backwards does not say when it dies
@@ -145,7 +148,14 @@ def at_origin() -> contextlib.AbstractContextManager[Any]:
     if origin is None:
         return _NOWHERE
     _reached[-1] = min(_reached[-1], node._sequence_nr())
-    return site.placed(Site(origin.line, _twin(origin.region)))
+    return site.placed(Site(origin.line, _twin(origin.region), _gradient(node.name())))
+
+
+@functools.cache
+def _gradient(node: str) -> str:
+    """`NativeLayerNormBackward0` is the gradient of layer_norm."""
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", re.sub(r"Backward\d*$", "", node.rpartition("::")[2])).lower()
+    return f"the gradient of {LABELS.get(name) or LABELS.get(f'_{name}') or name.removeprefix('native_')}"
 
 
 def _twin(region: Region | None) -> Region | None:
