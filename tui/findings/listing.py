@@ -52,7 +52,7 @@ class FindingsPane(ChoicesPane):
         self.count = count_entries(frame.progress)
         self.set_titles(self.TITLE, subtitle=f"{self.chosen + 1} of {self.count:,}" if self.count else "")
         if self.count:
-            heads = self._cells("level", "kind", "count", "time", "kernel", "lines")
+            heads = self._cells("level", "kind", "", "time", "kernel", "lines")
             self.head = [line(("    " + "".join(heads) + "summary" * self._roomy, "muted"))]
         else:
             self.head = _nothing_found(frame, self.trace.checked, self.room.width)
@@ -66,7 +66,7 @@ class FindingsPane(ChoicesPane):
         entry = read_entry(self.trace, self.frame.progress, index)
         glyph, ink = entry.look
         kernel = f"{entry.launch.id} {entry.launch.name}" if entry.launch else "–"
-        count = f"{entry.count:,}" if entry.count < 100_000 else f"{entry.count // 1000:,}k"
+        count = "" if entry.count == 1 else f"×{entry.count}" if entry.count < 10_000 else f"×{entry.count // 1000}k"
         cells = self._cells(entry.severity, entry.kind, count, text.duration(entry.time_ps), kernel, _lines(entry))
         row = line(
             ("› " if index == self.chosen else "  ", "accent"),

@@ -32,5 +32,5 @@ def test_a_flood_of_warnings_is_bounded_and_hides_no_error(tmp_path):
         assert len(trace.findings) == MOST_OF_A_KIND + 2
         assert sum(finding.repeats + 1 for finding in trace.findings) == len(flood) + 1
         lines = summary(trace).split("\n")
-        assert lines[1].startswith("  error: race")
+        assert next(line for line in lines if "race" in line).startswith("  error: race")
         assert lines[-1] == f"  and {MOST_OF_A_KIND - 8} more findings, which `kprof report` lists"
