@@ -1,4 +1,5 @@
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -79,5 +80,6 @@ def test_launches_leave_no_objects_behind(capture, monkeypatch, check):
             if turn % 60 == 0:
                 with writer.provisionally([]):  # which commits the rows that wait
                     gc.collect()
-                    counts.append(len(gc.get_objects()))
+                    # SQLite keeps up to 200 dead references to its cursors.
+                    counts.append(sum(type(each) is not weakref.ref for each in gc.get_objects()))
     assert counts[1] - counts[0] < 30
