@@ -164,12 +164,12 @@ def screen(folder: Path) -> Callable[[bytes], None]:
     sound = sound_traces(folder)
 
     async def browse(trace: Trace, choices: Choices) -> None:
-        async with KprofApp(trace).run_test(size=(160, 50)) as pilot:
+        async with KprofApp(trace).run_test(size=(120, 30)) as pilot:
             for view in "12345678":
                 for key in (view, choices.of(KEYS), choices.of(KEYS)):
                     if not (pilot.app.unreadable or trace.verdict.damage):
                         pilot.app.simulate_key(key)
-                        await pilot.pause(0.01)
+                        await asyncio.sleep(0.05)  # `pilot.pause` would wait long for an app that has ended
                 if pilot.app.screen_stack:
                     shown = "".join(strip.text for strip in pilot.app.screen._compositor.render_strips())
                     assert not CONTROL.search(shown), "a control character is on the screen"

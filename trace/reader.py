@@ -303,8 +303,8 @@ class Trace:
         """The id, absolute first start, absolute last end and row count of each chunk of a stream."""
         sql = "SELECT id, start_ps + ?1, end_ps + ?1, `rows` FROM chunks WHERE detail_id = ?2 AND stream = ?3"
         index = self.select(sql + " ORDER BY id", launch.start_ps, launch.detail_id, stream)
-        if not self.verdict.rows_sound and not all(type(count) is int and count > 0 for *_, count in index):
-            raise self.damaged(f"a chunk of kernel {launch.id} has an impossible size")
+        if not all(type(chunk[3]) is int and 0 < chunk[3] <= spans.MAX_ROWS for chunk in index):
+            raise self.damaged(f"a chunk of kernel {launch.id} has the wrong size")
         return index
 
     def chunk(self, launch: schema.Launch, chunk_id: int) -> spans.Spans:

@@ -77,7 +77,7 @@ COLUMNS = (
 )
 DTYPE = np.dtype([(name, "<i8") for name in COLUMNS])
 CHUNK_ROWS = 16_384
-_MAX_ROWS = 16 * CHUNK_ROWS  # a damaged count must not make a reader allocate without bound
+MAX_ROWS = 16 * CHUNK_ROWS  # a damaged count must not make a reader allocate without bound
 _START, _END = COLUMNS.index("start_ps"), COLUMNS.index("end_ps")
 
 Spans = NDArray[np.void]
@@ -101,7 +101,7 @@ def decode(data: bytes, count: int) -> Spans:
 def decode_columns(data: bytes, count: int) -> NDArray[np.int64]:
     """A row of the result for each of `COLUMNS`. Raises `Impossible` before it expands more than `count` rows."""
     try:
-        if not 0 < count <= _MAX_ROWS or zstandard.frame_content_size(data) != count * DTYPE.itemsize:
+        if not 0 < count <= MAX_ROWS or zstandard.frame_content_size(data) != count * DTYPE.itemsize:
             raise Impossible("a chunk of PE commands has the wrong size")
         raw = zstandard.decompress(data)
     except zstandard.ZstdError as error:

@@ -186,3 +186,15 @@ def test_sizes_run_from_nothing_to_far_beyond_64_bits():
 def test_a_table_with_no_rows_plans_to_nothing():
     assert plan(HEADER).exit_code == 0
     assert OUT.read_text() == "id,lower,upper,size,offset\n"
+
+
+def test_a_small_file_cannot_ask_for_any_number_of_cells():
+    result = plan(HEADER.strip() + "," * 20_000 + "last\n" + "".join(f"{id},0,1,1\n" for id in range(2000)))
+    assert result.exit_code == 2 and "over the limit of 10,000,000 cells" in result.output
+
+
+def test_a_title_of_open_quotes_is_not_read_again_from_each_line(monkeypatch):
+    read, reader = [], csv.reader
+    monkeypatch.setattr(csv, "reader", lambda lines, *a, **k: reader((read.append(x) or x for x in lines), *a, **k))
+    assert "there is no header" in plan('x","id\n' * 500).output
+    assert len(read) < 500 * 100

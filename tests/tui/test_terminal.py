@@ -1,20 +1,24 @@
 """The real command in a real pseudo-terminal."""
 
+import contextlib
 import fcntl
 import os
 import pty
 import select
 import signal
+import sqlite3
 import struct
 import subprocess
 import sys
 import termios
 import time
+from pathlib import Path
 
 import pyte
 import pytest
 
 from kprof.trace.reader import Trace
+from kprof.trace.soundness.seal import seal
 
 pytestmark = pytest.mark.pilot
 
@@ -243,3 +247,27 @@ def test_a_crash_restores_the_terminal_and_ends_a_paused_script(terminal, script
     session.type("g")
     status, printed = session.finish()
     assert status == 1 and "ZeroDivisionError" in printed and script_is_gone(tmp_path)
+
+
+BROKEN_MOVE = "from kprof.tui.stage import Stage; Stage.move = lambda *_: {}[1]"
+
+
+@pytest.mark.parametrize(
+    ("damage", "prelude", "cause"),
+    [
+        ("UPDATE chunks SET data = x'00'", "pass", "a chunk of PE commands"),
+        ("UPDATE signal_changes SET command_id = 9999", BROKEN_MOVE, "row 1 of signal_changes"),
+    ],
+    ids=["met by a pane", "behind an exception"],
+)
+def test_damage_that_is_met_later_ends_it_with_status_2(terminal, own_copy, damage, prelude, cause):
+    path = Path(own_copy("attention"))
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript(damage)
+    seal(path)  # or it would not even open
+    shown = terminal("view", path, entry=("-c", f"{prelude}; from kprof.cli import main; main()"))
+    if prelude == BROKEN_MOVE:
+        shown.expect("kernel 1/")
+        shown.type("n")
+    status, printed = shown.finish()
+    assert status == 2 and f"attention.kprof is damaged: {cause}" in printed and "Traceback" not in printed

@@ -11,6 +11,8 @@ from kprof.trace import schema
 from kprof.trace.export.model import Slice, Track, label, span
 from kprof.trace.reader import Trace
 
+_DEEPEST = 256  # each kernel costs as much as its region is deep
+
 
 class Regions:
     def __init__(self, trace: Trace, group: Track) -> None:
@@ -44,7 +46,7 @@ class Regions:
     def _chain(self, region_id: int | None) -> list[schema.Region]:
         """A region and those around it, outermost first."""
         chain: list[schema.Region] = []
-        while region_id in self._rows and len(chain) < len(self._rows):  # parents may loop in a damaged file
+        while region_id in self._rows and len(chain) < _DEEPEST:
             chain.append(self._rows[region_id])
             region_id = chain[-1].parent_id
         return chain[::-1]

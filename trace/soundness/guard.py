@@ -20,12 +20,14 @@ from kprof.trace.errors import Impossible, TraceError
 from kprof.trace.soundness import documents, rules
 from kprof.trace.soundness.chunks import checked_rows
 from kprof.trace.soundness.seal import is_sealed
+from kprof.trace.text import printable
 
 AUDITED_BYTES = 8 << 20
 _AUDITED_CHUNK_ROWS = 1 << 20
 _LONG_STEPS = 5_000_000  # of SQLite's machine: about a tenth of a second
 _SPARE_IDS = 1 << 20
 _SPARSE = ("meta", "files", "sources", "names", "chunks")  # no code counts through their ids
+_KINDS: list[Any] = list(schema.TABLES)
 _SQLITE_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -46,7 +48,7 @@ class Guard:
             db.set_progress_handler(lambda: True, _LONG_STEPS)
 
     def damaged(self, problem: object) -> TraceError:
-        error = TraceError(f"{self._path} is damaged: {problem}")
+        error = TraceError(f"{self._path} is damaged: {printable(str(problem))}")
         self.verdict.damage = self.verdict.damage or error
         return error
 
@@ -123,7 +125,7 @@ class Guard:
         self.verdict.pages_sound = True
 
     def _check_values(self) -> None:
-        self._check_rules(itertools.chain(*map(rules.of_values, schema.TABLES)))
+        self._check_rules(rule for kind in _KINDS for rule in rules.of_values(kind))
         for kind, columns in documents.COLUMNS.items():
             for column in columns:
                 found = self.select(f"SELECT DISTINCT {column} FROM {schema.TABLES[kind]}")

@@ -21,7 +21,7 @@ _MOST = dict.fromkeys(_FLAGS, 1) | {"chip": MOST_CUBES, "parts": MOST_CUBES, "pa
 _WITHIN_A_ROW = {
     "commands": [("kind != 'wait' OR signal_id + value IS NOT NULL", "waits for nothing")],
     "buffers": [("part < parts AND part < id", "is a part of no whole")],
-    "regions": [("parent_id != id", "lies inside itself")],
+    "regions": [("parent_id < id", "lies inside itself or a later one")],
     "chunks": [("stream IN ('spans', 'programs', 'tiles')", "is of no stream")],
     "launches": [("bound IN ('', 'compute', 'memory', 'link', 'launch')", "is bound by nothing known")],
     "queues": [("kind IN ('compute', 'copy')", "is of no kind")],
@@ -57,7 +57,6 @@ AGREEMENTS = (
     Rule("commands", "start_ps >= (SELECT created_ps FROM signals AS s WHERE s.id = signal_id)", "precedes its signal"),
     Rule("commands", "signal_id != 0", "names no signal"),
     Rule("buffers", "(SELECT part FROM buffers AS b WHERE b.id = t.id - t.part) IS 0", "is a part of no whole"),
-    Rule("regions", "parent_id < id", "lies inside a later one"),
 )
 
 

@@ -105,3 +105,21 @@ def test_every_field_moves_the_result(tmp_path, unchanged, key, value):
 def test_npu_x4_is_four_npus():
     one, four = load_device("npu"), load_device("npu-x4")
     assert one.model_copy(update={"chips": 4, "name": four.name, "description": four.description}) == four
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[hbm]\nlatency = {" + ".".join("a" * 2000) + " = 1}", "line 2 has more than 200 dots"),
+        ("[hbm]\nlatency = " + "[" * 200 + "]" * 200, "hbm.latency: this needs a number"),
+        (f'[hbm]\nlatency = "{"9" * 5000} s"', "hbm.latency: '9+[.]+9+ s' needs a number"),
+        ("".join(f"key{at} = 1\n" for at in range(5000)), r"and 4,9\d\d more"),
+        ("#" * 300_000, "too large for a device file"),
+    ],
+    ids=["deep key", "deep list", "long number", "many keys", "huge file"],
+)
+def test_an_absurd_file_gets_a_short_message(tmp_path, text, words):
+    (tmp_path / "my.toml").write_text(text)
+    with pytest.raises(DeviceError, match=words) as caught:
+        load_device(tmp_path / "my.toml")
+    assert len(str(caught.value)) < 2000
