@@ -7,9 +7,9 @@ import sqlite3
 from kprof.trace import schema
 from kprof.trace.errors import Impossible
 
-# The format that brought each table and column that format 1 lacks. A column brought those after it too.
+# The format that brought each table that format 1 lacks.
 _TABLES_SINCE = dict.fromkeys(("schedules", "messages", "tensor_ops", "detail_lines", "samples", "stops"), 2)
-_COLUMNS_SINCE = {"schedule_id": 2, "c": 2, "ops_id": 2, "flows": 2, "placement": 2, "memory_id": 2, "repeats": 3}
+_DEFAULTS = {table: len(kind._field_defaults) for kind, table in schema.TABLES.items()}
 _STATISTICS = "CREATE TABLE sqlite_stat1(tbl,idx,stat)"  # which ANALYZE leaves
 _INDEX_NUMBER = re.compile(r"^(CREATE INDEX [a-z_]+)_\d+ ")
 
@@ -36,8 +36,8 @@ def _statements(version: int) -> tuple[dict[str, str], list[str]]:
     for statement in schema.definition().split(";\n"):
         if table := re.fullmatch(r"CREATE TABLE (\w+) \((.+)\)", statement):
             what, columns = f"table {table[1]}", table[2].split(", ")
-            later = [at for at, column in enumerate(columns) if _COLUMNS_SINCE.get(column.split('"')[1], 1) > version]
-            for count in (*later, len(columns)):
+            added = _DEFAULTS[table[1]] if version < schema.FORMAT_VERSION else 0  # perhaps, since that format
+            for count in range(len(columns) - added, len(columns) + 1):
                 allowed[f"CREATE TABLE {table[1]} ({', '.join(columns[:count])})"] = what
             needed += [what] * (_TABLES_SINCE.get(table[1], 1) <= version)
         elif statement.startswith("CREATE INDEX"):
