@@ -27,6 +27,7 @@ from kprof.engine.ir.threads import first_point
 
 _MOST_PASSES = 16  # kernels; a NaN that so many have passed on is not going to be discarded
 _PATIENCE = 8  # after an error, a kernel that has only passed NaNs on so often is looked at once in so many launches
+_BOTH_BRANCHES = "gradients flow through both branches of a where(), so make the input safe first: f(where(ok, x, 1))"
 
 
 class NanCheck(Monitor):
@@ -120,8 +121,15 @@ class NanCheck(Monitor):
             return
         if is_new:
             del self._idle_walks[code]
-        for cause in causes:
-            cause.passes += 1
+        backward = is_backward(running.command.site)
+        for cause in launched.met:
+            if cause in causes:
+                cause.passes += 1
+                if backward and cause.hidden and cause.severity == "error":
+                    cause.message += "; the forward pass discards it, but the backward pass spreads it"
+                    cause.hint, cause.hidden = _BOTH_BRANCHES, False
+            elif not backward:
+                cause.hidden = True
         self._tell(cause for cause in causes if cause.passes > _MOST_PASSES)
 
     def _cause(self, made: Made, place: str, launch_id: int | None) -> Cause | None:

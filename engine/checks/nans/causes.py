@@ -37,6 +37,7 @@ class Cause:
     launch_id: int | None = None
     severity: Severity = "error"  # an upload's NaNs are a warning, and only once they have spread
     passes: int = 0  # the launches that have stored them
+    hidden: bool = False  # a launch outside the backward pass has met them, and stored none
     told: bool = False
 
 

@@ -37,6 +37,11 @@ class Launched:
     def inputs(self) -> list[Contents]:
         return [self._known[o.buffer] for o in self._operands.values() if o.reads and o.buffer in self._known]
 
+    @property
+    def met(self) -> list[Cause]:
+        """The causes of all the NaNs that its walk saw."""
+        return list(self._met.causes)
+
     def scan(self) -> tuple[bool, bool]:
         """Whether it wrote a NaN, and whether it wrote an infinity that it cannot simply have passed on."""
         wrote_nan = unexplained = False

@@ -155,6 +155,19 @@ def test_a_large_kernel_is_searched_in_parts(found):
     assert "sqrt(-2), at element [1400, 900]" in finding.message
 
 
+def test_looking_for_a_nan_changes_neither_events_nor_values(capture, events):
+    def run(check):
+        with capture(check=check) as recorded:
+            x = f32(1, -1, 4).realize()
+            for _ in range(2):
+                x[...] = x.sqrt() + 1
+            values = x.numpy()
+        return events(recorded.trace), values.tobytes()
+
+    (plain, checked) = [run(check) for check in (False, True)]
+    assert plain == checked
+
+
 def test_without_values_there_is_nothing_to_find(capture):
     with capture(check=True, values=False) as recorded:
         f32(-1).sqrt().realize()

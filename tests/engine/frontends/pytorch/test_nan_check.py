@@ -83,7 +83,7 @@ FAULTS = {
     "convolution": (lambda: F.conv1d(t([[1, INF, 1]]), t([[0, 1]]), padding=1), "conv at", "inf"),
     "empty mean": (lambda: F.cross_entropy(t([1, 2]), torch.tensor([-100])), "nll_loss at", "0 / 0"),
     "accuracy": (lambda: (t([1, -1]).log().argmax(-1) == 0).float().mean(), "log at", "log(-1)"),
-    "gradient under where": (_where_gradient, "sqrt at", "sqrt(-1)"),
+    "gradient under where": (_where_gradient, "sqrt(-1)", "the backward pass spreads it"),
     "optimizer": (_half_adam, "0 / 0", "optimizer"),
     "fallback": (lambda: torch.special.ndtri(t(0.5, 2) * 1) + 1, "ndtri at", "ndtri(2), at element [1] on the host"),
     "number": (lambda: torch.tensor(-1.0).log() + t(1, 2), "log at", "log(-1)"),
@@ -104,7 +104,14 @@ def _masked_in_place():
     return y
 
 
+def _safe_gradient():
+    x = t(4, -1, requires_grad=True)
+    torch.where(x > 0, torch.where(x > 0, x, 1).sqrt(), 0).sum().backward()
+    return x.grad
+
+
 CLEAN = {
+    "safe input": _safe_gradient,
     "filtered": lambda: (y := t(1, -1).log())[~y.isnan()] + y.masked_select(y >= 0),
     "where": lambda: torch.where((x := t(1, -1)) > 0, y := x.log(), 0) + y.numel(),
     "nan_to_num": lambda: (y := t(1, -1).log()).nan_to_num() + y.numel(),
