@@ -103,7 +103,7 @@ def _waiter(execution: Execution, programs: list[Program], lock: Lock | None) ->
     elif execution.has_more:
         hint = "a program can only wait for one that is resident; launch no more than fit at once, or use two kernels"
     else:
-        hint = f"check that something writes the awaited value to {first.spins_on}, and does not wait for this first"
+        hint = f"see that something writes the awaited value to {first.spins_on}; if it is a lock, release it on every path"
     return Waiter(who, f"spin{s} {at} on {first.spins_on!r}, which nothing is left to change", first.line, None, hint)
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ from kprof.engine.core import nans
 from kprof.engine.core.dtypes import Array, DType
 from kprof.engine.core.site import Line, describe
 from kprof.engine.sim.language import taints
-from kprof.engine.sim.language.taints import INFINITE, NAN, WRAPPED, Cause, Operand, Taint, Taints
+from kprof.engine.sim.language.taints import INFINITE, WRAPPED, Cause, Operand, Taint, Taints
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Shape
 
 WIDEN = 'compute offsets in Python integers, or in i64: tile.astype("i64") before the op that wraps'
 
-_SELECTS = frozenset(("where", "maximum", "minimum", "neg", "abs"))  # they make no NaN and no infinity
+SELECTS = frozenset(("where", "maximum", "minimum", "neg", "abs"))  # they make no NaN and no infinity
 #: The integer ops that can wrap, and then those that pass a wrapped value on. After any other, such as `%` or `&`,
 #: the wrap is taken to be meant, as in a hash.
 _WRAPS: dict[str, Callable[..., Any]] = {
@@ -32,22 +33,25 @@ _Lane = tuple[int, ...]
 
 def elementwise(port: Port, op: str, operands: Sequence[Operand], shape: Shape, dtype: DType, result: Any) -> Taints:
     """`op` may be `cast`."""
-    found = taints.through_elementwise(op, operands, shape) if any(each.taints for each in operands) else []
+    found = taints.through_elementwise(op, operands, shape)
     if result is None or dtype.kind == "b":
         pass
     elif dtype.kind != "f":
-        if op in (_CARRIES if found else _WRAPS) and not (op == "cast" and operands[0].data.dtype.kind not in "iu"):
-            exact = _CARRIES[op](*map(_exact, operands))
-            if (exact != result).any():
-                return _wrapped(port, found, exact, result, dtype, lambda lane: _formula(op, operands, shape, lane))
-    elif op not in _SELECTS and not taints.is_finite(result):
+        earlier = [taint for each in operands for taint in each.taints if taint.kind == WRAPPED]
+        if op in (_CARRIES if earlier else _WRAPS) and not (op == "cast" and operands[0].data.dtype.kind not in "iu"):
+            exact = taints.widened(_CARRIES[op](*map(_exact, operands)), shape)
+            wrapped = _wrapped(port, earlier, exact, result, dtype, lambda lane: _formula(op, operands, shape, lane))
+            return _settled(found, result, op == "cast") + wrapped if found else wrapped
+    elif op not in SELECTS and not taints.is_tame(result):
 
         def step(lane: _Lane) -> tuple[nans.Step, Taints]:
             inputs = tuple(float(np.broadcast_to(each.data, shape)[lane]) for each in operands)
             at_lane = [taints.rearranged(each.taints, lambda x: np.broadcast_to(x, shape)[lane]) for each in operands]
             return nans.Step(op, inputs, dtype), sum(at_lane, ())
 
-        found += _not_finite(port, op, result, lambda test: _either(test(each.data) for each in operands), step)
+        found += _not_finite(
+            port, op, result, lambda test: reduce(operator.or_, [test(each.data) for each in operands]), step
+        )
     return _settled(found, result, op == "cast") if found else ()
 
 
@@ -57,9 +61,9 @@ def reduction(port: Port, op: str, operand: Operand, axes: tuple[int, ...], dtyp
         pass
     elif dtype.kind != "f":
         exact = _exact(operand).sum(axes, keepdims=True)
-        if (exact != result).any():
-            return _wrapped(port, found, exact, result, dtype, lambda lane: "a sum")
-    elif not taints.is_finite(result):
+        earlier = [taint for taint in found if taint.kind == WRAPPED]
+        return _settled(found, result) + _wrapped(port, earlier, exact, result, dtype, lambda lane: "a sum")
+    elif not taints.is_tame(result):
 
         def step(lane: _Lane) -> tuple[nans.Step, Taints]:
             row = tuple(slice(None) if axis in axes else at for axis, at in enumerate(lane))
@@ -72,7 +76,7 @@ def reduction(port: Port, op: str, operand: Operand, axes: tuple[int, ...], dtyp
 
 def product(port: Port, a: Operand, b: Operand, acc: Operand | None, shape: Shape, dtype: DType, result: Any) -> Taints:
     found = taints.through_product(a.taints, b.taints, acc.taints if acc else (), shape)
-    if result is not None and dtype.kind == "f" and not taints.is_finite(result):
+    if result is not None and dtype.kind == "f" and not taints.is_tame(result):
 
         def had(test: Callable[[Any], Any]) -> Any:
             return test(a.data).any(1)[:, None] | test(b.data).any(0) | (test(acc.data) if acc else False)
@@ -91,13 +95,6 @@ def _settled(found: list[Taint], result: Array | None, is_cast: bool = False) ->
     return taints.settled((taint for taint in found if taint.kind != WRAPPED), result, is_cast)
 
 
-def _either(masks: Any) -> Any:
-    either: Any = np.False_
-    for mask in masks:
-        either = either | mask
-    return either
-
-
 def _not_finite(
     port: Port,
     op: str,
@@ -106,10 +103,11 @@ def _not_finite(
     step: Callable[[_Lane], tuple[nans.Step, Taints]],
 ) -> list[Taint]:
     """The NaNs and infinities that an op made. `had(test)` gives the lanes of which some input passes a test."""
-    new = {INFINITE: np.isinf(result) & ~had(np.isinf)}
-    if nans.holds_nan(result):
-        new[NAN] = np.isnan(result) & ~had(np.isnan)
-    if not (new := {kind: np.asarray(lanes) for kind, lanes in new.items() if lanes.any()}):
+    new = {}
+    for kind, test in taints.SHOWS.items():
+        if np.count_nonzero(lanes := test(result)) and np.count_nonzero(lanes := lanes > had(test)):
+            new[kind] = np.asarray(lanes)
+    if not new:
         return []
     actor = port.actor()
 
@@ -145,17 +143,20 @@ def _exact(operand: Operand) -> Any:
 
 
 def _wrapped(
-    port: Port, found: list[Taint], exact: Any, result: Array, dtype: DType, formula: Callable[[_Lane], str]
+    port: Port, earlier: list[Taint], exact: Array, result: Array, dtype: DType, formula: Callable[[_Lane], str]
 ) -> Taints:
-    """A wrap moves a value by a multiple of its type's range, which no rounding of `exact` comes near."""
-    exact, others = np.broadcast_to(exact, result.shape), _settled(found, result)
-    earlier = next((taint for taint in found if taint.kind == WRAPPED and taint.origins.any()), None)
-    lanes = np.asarray(~(np.abs(exact - result) < 128 + np.abs(exact) * 2.0**-40))
-    if not lanes.any():
-        return others
+    """The lanes that are not `exact`. Two wraps may cancel."""
+    if dtype.itemsize < 8:
+        lanes = exact != result
+    else:  # `exact` is rounded, but by far less than a wrap moves a value
+        lanes = ~(np.abs(exact - result) < 1 + np.abs(exact) * 2.0**-40)
+    if not (count := np.count_nonzero(lanes)):
+        return ()
     if earlier:
-        origins = np.where(earlier.origins, earlier.origins, earlier.origins.max()) * lanes
-        return (*others, Taint(WRAPPED, np.asarray(origins), earlier.explain, exact))
+        origins = earlier[0].origins * lanes
+        if np.count_nonzero(origins) < count:  # the first wrap speaks for later ones
+            origins = np.where(origins, origins, earlier[0].origins.max()) * lanes
+        return (Taint(WRAPPED, np.asarray(origins), earlier[0].explain, exact),)
     line: Line | None = port.actor().line
 
     def explain(number: int) -> Cause:
@@ -163,7 +164,7 @@ def _wrapped(
         text = f"{formula(lane)} at {describe(line)} is {exact[lane]:.0f}, which wraps to {result[lane]} in {dtype}"
         return Cause(text, (line,), WIDEN)
 
-    return (*others, taints.begun(WRAPPED, lanes, explain)._replace(exact=exact))
+    return (taints.begun(WRAPPED, np.asarray(lanes), explain)._replace(exact=exact),)
 
 
 def _formula(op: str, operands: Sequence[Operand], shape: Shape, lane: _Lane) -> str:

@@ -27,7 +27,7 @@ def loaded(port: Port, checks: Checks, ref: Ref) -> Taints:
     checks.races.read(actor, footprint)
     if (undefined := checks.shadow.read(actor, footprint)) is None:
         return ()
-    lanes = np.broadcast_to(undefined.lanes, ref.shape)
+    lanes = taints.widened(np.asarray(undefined.lanes), ref.shape)
 
     def explain(number: int) -> Cause:
         # The shadow names the first such element, which a `where` may since have discarded.

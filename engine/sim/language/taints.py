@@ -49,7 +49,8 @@ def first_lane(lanes: Array) -> tuple[int, ...]:
 
 
 def begun(kind: str, lanes: Array, explain: Callable[[int], Cause]) -> Taint:
-    return Taint(kind, np.arange(1, lanes.size + 1, dtype=np.int32).reshape(lanes.shape) * lanes, explain)
+    numbers = np.arange(1, lanes.size + 1, dtype=np.int32).reshape(lanes.shape)
+    return Taint(kind, np.asarray(numbers * lanes), explain)
 
 
 def rearranged(taints: Taints, arrange: Callable[[Array], Any]) -> Taints:
@@ -61,13 +62,20 @@ def rearranged(taints: Taints, arrange: Callable[[Array], Any]) -> Taints:
     return tuple(taint for taint in moved if taint.origins.any())
 
 
+def widened(lanes: Any, shape: tuple[int, ...]) -> Array:
+    """Broadcasting costs as much as a small op, even where it changes nothing."""
+    return np.asarray(lanes) if lanes.shape == shape else np.broadcast_to(lanes, shape)
+
+
 def through_elementwise(op: str, operands: Sequence[Operand], shape: tuple[int, ...]) -> list[Taint]:
-    return [
-        taint._replace(origins=np.broadcast_to(taint.origins * _matters(op, at, operands), shape))
-        for at, operand in enumerate(operands)
-        for taint in operand.taints
-        if taint.kind == UNDEFINED or (op, at) != ("where", 0)
-    ]
+    """All but wraps, which are worked out from exact values."""
+    passed = []
+    for at, operand in enumerate(operands):
+        for kind, origins, explain, _ in operand.taints:
+            if kind == UNDEFINED or (kind != WRAPPED and (op, at) != ("where", 0)):
+                matters = _matters(op, at, operands)
+                passed.append(Taint(kind, widened(origins if matters is True else origins * matters, shape), explain))
+    return passed
 
 
 def through_reduction(taints: Taints, axes: tuple[int, ...]) -> list[Taint]:
@@ -82,7 +90,7 @@ def through_reduction(taints: Taints, axes: tuple[int, ...]) -> list[Taint]:
 def through_product(a: Taints, b: Taints, acc: Taints, shape: tuple[int, ...]) -> list[Taint]:
     """A lane of `a` reaches its row of the result, and a lane of `b` its column."""
     spread = (*through_reduction(a, (1,)), *through_reduction(b, (0,)), *acc)
-    return [taint._replace(origins=np.broadcast_to(taint.origins, shape)) for taint in spread]
+    return [taint._replace(origins=widened(taint.origins, shape)) for taint in spread]
 
 
 def settled(taints: Iterable[Taint], result: Array | None, is_cast: bool = False) -> Taints:
@@ -90,22 +98,22 @@ def settled(taints: Iterable[Taint], result: Array | None, is_cast: bool = False
     kept: dict[str, list[Taint]] = {}
     for taint in taints:
         origins, earlier = taint.origins, kept.setdefault(taint.kind, [])
-        if taint.kind in _SHOWS and result is not None:
+        if taint.kind in SHOWS and result is not None:
             # A comparison with a NaN has an answer; a cast to an integer has none, and hides it.
-            origins = origins * (_SHOWS[taint.kind](result) if result.dtype.kind not in "biu" else is_cast)
+            origins = origins * (SHOWS[taint.kind](result) if result.dtype.kind not in "biu" else is_cast)
         for each in earlier:
             origins = origins * (each.origins == 0)
-        if not origins.any():
+        if not np.count_nonzero(origins):
             continue
         if len(earlier) < _MOST:
-            earlier.append(taint._replace(origins=np.asarray(origins)))
+            earlier.append(Taint(taint.kind, np.asarray(origins), taint.explain))
         else:  # the last one speaks for these lanes too
             last = earlier[-1]
             earlier[-1] = last._replace(origins=np.where(origins, last.origins.max(), last.origins))
     return tuple(taint for of_kind in kept.values() for taint in of_kind)
 
 
-_SHOWS: dict[str, Callable[[Array], Array]] = {NAN: np.isnan, INFINITE: np.isinf}
+SHOWS: dict[str, Callable[[Array], Array]] = {NAN: np.isnan, INFINITE: np.isinf}
 
 
 def lanes_of(kind: str, taints: Taints) -> Any:
@@ -126,13 +134,13 @@ def _matters(op: str, at: int, operands: Sequence[Operand]) -> Any:
         own, other = operands[at], operands[1 - at]
         if own.data is None or other.data is None:
             return op == "mul"
-        if all(np.asarray(each.data).dtype.kind in "biu" for each in operands):  # 0 * garbage may be a NaN
+        if own.data.dtype.kind in "biu" and np.asarray(other.data).dtype.kind in "biu":  # 0 * garbage may be a NaN
             known = np.asarray(other.data)
             decides = (~known if op == "or" else known) == 0
             return ~decides | lanes_of(UNDEFINED, other.taints)
     return True
 
 
-def is_finite(values: Array) -> bool:
-    """The quick test after each op. For a small tile, one dot product costs a fifth of a maximum and a minimum."""
-    return (values.dtype.char in "fd" and math.isfinite(np.vdot(values, values))) or nans.is_finite(values)
+def is_tame(values: Array) -> bool:
+    """The quick test after each op: one dot product. It also fails for values whose squares overflow."""
+    return math.isfinite(np.vdot(values, values)) if values.dtype.char in "fd" else nans.is_finite(values)

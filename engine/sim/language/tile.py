@@ -16,7 +16,7 @@ from kprof.engine.core.operators import Operators
 from kprof.engine.core.site import is_own
 from kprof.engine.sim.language import arithmetic, checker
 from kprof.engine.sim.language.pointer import Pointer
-from kprof.engine.sim.language.taints import Operand, Taints, is_finite, rearranged
+from kprof.engine.sim.language.taints import UNDEFINED, Operand, Taints, is_tame, rearranged
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Shape, Slot
 
@@ -156,7 +156,7 @@ def elementwise(port: Port, op: str, operands: tuple[Any, ...], values: bool) ->
             number = operand.item() if isinstance(operand, np.generic) else operand
             if not isinstance(number, int | float):
                 raise TypeError(f"{op} takes tiles and numbers, not {type(operand).__name__}")
-            inputs.append(number)
+            inputs.append(np.bool_(number) if type(number) is bool else number)
             kinds += (promotable(number), ())
     shape, dtype, elements, itemsize, casts, compute = _plan(*kinds)
     slot = port.reserve(elements * dtype.itemsize, shape, dtype)
@@ -171,12 +171,16 @@ def elementwise(port: Port, op: str, operands: tuple[Any, ...], values: bool) ->
 
 
 def _checked(made: Tile, op: str, operands: tuple[Any, ...]) -> Tile:
-    for each in operands:
-        if type(each) is Tile and each._taints:
-            break
-    else:
-        kind, data = made.dtype.kind, made._data
-        if data is None or kind == "b" or (kind == "f" and is_finite(data)):
+    """The commonest cases come first: nothing is suspect, or undefined lanes stay where they are."""
+    kind, data = made.dtype.kind, made._data
+    tainted = [each for each in operands if type(each) is Tile and each._taints]
+    if data is None or kind == "b" or (kind == "f" and (op in arithmetic.SELECTS or is_tame(data))):
+        if not tainted:
+            return made
+        only, *others = tainted
+        is_in_place = not others and only.shape == made.shape and kind == "f" and op != "where"
+        if is_in_place and all(taint.kind == UNDEFINED for taint in only._taints):
+            made._taints = only._taints
             return made
     given = [each._operand if type(each) is Tile else Operand(each, ()) for each in operands]
     made._taints = arithmetic.elementwise(made._port, op, given, made.shape, made.dtype, made._data)
