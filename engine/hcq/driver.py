@@ -200,13 +200,18 @@ class Driver:
         self._thread = threading.get_ident()
         executor.ended = lambda: setattr(self, "_awake", True)
         self.driving = True
+        self.machine.notice_host_writes()
         try:
             while not (done() or executor.errors) or (self.machine.executions and self.threaded):
                 self._awake = False
                 while not self._awake:
                     if watcher.armed and self.machine.env.peek() < math.inf:
                         watcher.between_events(host_wakes=False)
-                    step()
+                    try:
+                        step()
+                    except EmptySchedule:
+                        if not self.machine.notice_host_writes():
+                            raise
             if watcher.armed:
                 watcher.between_events(host_wakes=True)
         except EmptySchedule:

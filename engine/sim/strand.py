@@ -7,9 +7,11 @@ one instant are ordered by PE and seat, so the result does not depend on how oft
 """
 
 import struct
+import zlib
 from collections.abc import Callable, Iterable
 from types import CodeType, FrameType
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import greenlet
 
@@ -23,7 +25,7 @@ from kprof.engine.sim.detail import FULL_BYTES, RAW_ROW, Detail
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.engines import Pe
 from kprof.engine.sim.fabric import Fabric
-from kprof.engine.sim.memory import Mapping, Memory
+from kprof.engine.sim.memory import HOST, Mapping, Memory
 from kprof.engine.sim.mmu import Access, Messages, pieces
 from kprof.engine.sim.scratchpad import Slot, TileTypes
 from kprof.trace.spans import Kind
@@ -65,11 +67,22 @@ class Hardware:
         self.on_yield: Callable[[Strand, int], None] | None = None
         self.tile_types = TileTypes(recorder)
         self.watchers: dict[Mapping, list[Strand]] = {}  # the strands that spin on each
+        self._host_bytes: WeakKeyDictionary[Mapping, tuple[int, int]] = WeakKeyDictionary()  # a checksum, and `changes`
 
     def changed(self, mapping: Mapping, time_ps: int) -> None:
         mapping.changes += 1
         for strand in self.watchers.pop(mapping, ()):
             strand.wake(time_ps)
+
+    def notice_host_writes(self) -> bool:
+        """The script writes a mapped array unseen. Wake what spins on one that may have changed, and say if any did."""
+        woke = False
+        for mapping in [each for each in self.watchers if each.hbm == HOST]:
+            checksum = zlib.crc32(mapping.data.data)
+            if self._host_bytes.get(mapping) != (checksum, mapping.changes):
+                self.changed(mapping, int(self.env.now))
+                self._host_bytes[mapping], woke = (checksum, mapping.changes), True
+        return woke
 
 
 class Run(Protocol):

@@ -103,7 +103,7 @@ def _waiter(execution: Execution, programs: list[Program], lock: Lock | None) ->
     elif execution.has_more:
         hint = "a program can only wait for one that is resident; launch no more than fit at once, or use two kernels"
     else:
-        hint = f"see that something writes the awaited value to {first.spins_on}; if it is a lock, release it on every path"
+        hint = f"have something write the awaited value to {first.spins_on}; if it is a lock, always release it"
     return Waiter(who, f"spin{s} {at} on {first.spins_on!r}, which nothing is left to change", first.line, None, hint)
 
 

@@ -146,10 +146,8 @@ def _wrapped(
     port: Port, earlier: list[Taint], exact: Array, result: Array, dtype: DType, formula: Callable[[_Lane], str]
 ) -> Taints:
     """The lanes that are not `exact`. Two wraps may cancel."""
-    if dtype.itemsize < 8:
-        lanes = exact != result
-    else:  # `exact` is rounded, but by far less than a wrap moves a value
-        lanes = ~(np.abs(exact - result) < 1 + np.abs(exact) * 2.0**-40)
+    # For i64 `exact` is rounded, but by far less than a wrap moves a value.
+    lanes = exact != result if dtype.itemsize < 8 else ~(np.abs(exact - result) < 1 + np.abs(exact) * 2.0**-40)
     if not (count := np.count_nonzero(lanes)):
         return ()
     if earlier:

@@ -1,6 +1,7 @@
 """The `while` loop around an instruction, and the names on which its course depends."""
 
 import ast
+import inspect
 import linecache
 from collections.abc import Iterator
 from functools import lru_cache
@@ -50,7 +51,8 @@ def around(code: CodeType, offset: int) -> Loop | None:
     sources = [node.iter for node in nodes if isinstance(node, ast.For | ast.comprehension)]
     if any(isinstance(node, _HIDDEN) for node in nodes) or any(isinstance(each, ast.BinOp) for each in sources):
         return None
-    counting = {id(name) for node in nodes for name in _counting(node)}
+    is_script = not code.co_flags & inspect.CO_OPTIMIZED  # in a function, others may be watching an outer variable
+    counting = {id(name) for node in nodes for name in _counting(node) if is_script or name.id in code.co_varnames}
     names = {node.id for node in nodes if isinstance(node, ast.Name) and id(node) not in counting}
     attributes = frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute))
     return Loop(tuple(sorted(names)), attributes, is_copied and offset // 2 < body)

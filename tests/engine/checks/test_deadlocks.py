@@ -9,6 +9,7 @@ import pytest
 
 import kprof
 from kprof import Queue, Signal, Tensor
+from kprof.trace.spans import Kind
 
 LONG = 700  # polls: well past the point at which an endless loop is caught
 
@@ -119,6 +120,18 @@ def test_a_spin_that_forgets_to_load_again_is_told_so(capture):
     with pytest.raises(kprof.Deadlock, match="loads nothing") as raised, capture():
         stale[1](Tensor([0]))
     assert "load the flag again" in raised.value.hint
+
+
+def test_the_script_ends_a_spin_by_writing_a_mapped_array(capture):
+    with capture() as run:
+        flag, clock = np.zeros(1, np.int32), Signal()
+        kprof.kernel(lambda flag, tl: in_the_test(flag, tl))[1](Tensor.mapped(flag))
+        for _ in range(3000):  # long enough for the kernel to fall asleep
+            assert clock.value == 0
+        flag[0] = 1
+        kprof.synchronize()
+    rows = run.trace.detail(run.trace.kernels[0])
+    assert Kind.WAIT_LOCK in rows["kind"] and not run.trace.findings
 
 
 def with_a_limit(poll):
