@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from kprof.engine.core import symbolic
+from kprof.engine.core import limits, symbolic
 from kprof.engine.frontends.triton import rewriting, types
 from kprof.engine.frontends.triton.arguments import Arguments, Layout, is_tensor
 from kprof.engine.frontends.triton.constant import constexpr, plain
@@ -29,7 +29,6 @@ from kprof.engine.frontends.triton.values import filled, tensor
 from kprof.engine.hcq.buffers import Operand
 from kprof.engine.runtime import context
 from kprof.engine.tensor.batch import Batch, Use
-from kprof.engine.tensor.kernel import MAX_PROGRAMS
 
 _WARPS, _STAGES = 4, 3  # Triton's defaults
 # They steer a real compiler or driver, and change nothing here.
@@ -45,6 +44,10 @@ class KernelInterface:
     """`kernel[grid](*args)` launches it."""
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """For `Queue.launch`."""
         raise NotImplementedError
 
     def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
@@ -70,6 +73,7 @@ class JITFunction(KernelInterface):
         parameters = enumerate(self.signature.parameters.values())
         self.constexprs = [at for at, each in parameters if rewriting.is_constexpr(each.annotation)]
         self._function: FunctionType | None = None
+        self._checked: FunctionType | None = None  # its form under `--check`
         self._used: dict[str, Any] = {}  # what its function has from outside
         functools.update_wrapper(self, fn, updated=())
 
@@ -78,15 +82,28 @@ class JITFunction(KernelInterface):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Inside a kernel, it is a plain function."""
-        if not running().is_kernel and not any(isinstance(arg, tensor) for arg in args):
+        run = running()
+        if not run.is_kernel and not any(isinstance(arg, tensor) for arg in args):
             raise RuntimeError(f"a kernel is launched with a grid: {self.fn.__name__}[grid](...)")
-        return (self._function or self._bound())(*args, **kwargs)
+        return self._form(self._function or self._bound(), run.checks is not None)(*args, **kwargs)
 
     # Its function
 
     @functools.cached_property
     def _code(self) -> CodeType:
         return rewriting.rewritten(rewriting.definition(self.fn), self.fn.__code__.co_filename)
+
+    @functools.cached_property
+    def _checked_code(self) -> CodeType:
+        return rewriting.rewritten(rewriting.definition(self.fn), self.fn.__code__.co_filename, is_checked=True)
+
+    def _form(self, function: FunctionType, is_checked: bool) -> FunctionType:
+        if not is_checked:
+            return function
+        if self._checked is None or self._checked.__globals__ is not function.__globals__:
+            self._checked = FunctionType(self._checked_code, function.__globals__, None, function.__defaults__)
+            self._checked.__kwdefaults__ = function.__kwdefaults__
+        return self._checked
 
     def _bound(self) -> FunctionType:
         """The rewritten function, with the outer names that it uses as they are now."""
@@ -154,6 +171,17 @@ class JITFunction(KernelInterface):
             launch.variant.has_run = True
         return compiled
 
+    def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        with context.current().alone():
+            launch, arguments = self._launch(grid, args, kwargs)
+            if arguments.on_host:
+                raise TypeError(
+                    f"kernel {launch.name}: a queue cannot launch it on NumPy's memory; make a Tensor of the array"
+                )
+            if math.prod(launch.grid):
+                batch.launch(lambda _: launch, _uses(arguments))
+                batch.after_submit(arguments.launched)
+
     def time_ps(self, *args: Any, grid: Any, **kwargs: Any) -> int:
         """The simulated time of a launch that leaves no trace, in the data or in the recording."""
         runtime = context.current()
@@ -193,7 +221,8 @@ class JITFunction(KernelInterface):
         variant = variants.setdefault(kinds, Variant(warps, max(1, operator.index(stages))))
         identity = name, shape, kinds, [repr(value) for value in values.values()]
         stops = any("breakpoint" in _names(each.fn.__code__) for each in reached)
-        return Launch(name, self._bound(), variant, shape, values, layouts, identity, runtime.device, stops), arguments
+        function = functools.partial(self._form, self._bound())
+        return Launch(name, function, variant, shape, values, layouts, identity, runtime.device, stops), arguments
 
 
 class _Builtins(dict[str, Any]):
@@ -260,8 +289,9 @@ def _grid(name: str, grid: Any) -> tuple[int, int, int]:
         lengths = [symbolic.value(n) if isinstance(n, symbolic.Sym) else operator.index(n) for n in grid]
     except TypeError:
         raise TypeError(f"kernel {name}: a grid is a tuple of integers, such as (n,), not {grid!r}") from None
-    if not 1 <= len(lengths) <= 3 or min(lengths) < 0 or math.prod(lengths) > MAX_PROGRAMS:
-        raise ValueError(f"kernel {name}: a grid is one to three sizes, of up to {MAX_PROGRAMS:,} in all, not {grid!r}")
+    if not 1 <= len(lengths) <= 3 or min(lengths) < 0:
+        raise ValueError(f"kernel {name}: a grid is one to three sizes, not {grid!r}")
+    limits.check_programs(name, math.prod(lengths))
     x, y, z, *_ = *lengths, 1, 1
     return x, y, z
 

@@ -9,6 +9,7 @@ import numpy as np
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import describe
+from kprof.engine.frontends.triton.checks.marks import lane_name
 from kprof.engine.frontends.triton.running import line, running
 from kprof.engine.frontends.triton.types import Shape
 from kprof.engine.frontends.triton.values import Affine, Box, Pointer, reach, tensor
@@ -46,10 +47,23 @@ class Lanes:
     `is_known` is false if the addresses or the mask have no values; the access is then costed as scattered.
     """
 
-    __slots__ = ("_first", "_run", "_size", "_window", "active", "count", "is_known", "mask", "pointer", "where")
+    __slots__ = (
+        "_first",
+        "_run",
+        "_size",
+        "_window",
+        "active",
+        "count",
+        "is_block",
+        "is_known",
+        "mask",
+        "pointer",
+        "verb",
+        "where",
+    )
 
-    def __init__(self, verb: str, pointer: Pointer, mask: tensor | None) -> None:
-        self.pointer, self.mask, self.is_known = pointer, mask, True
+    def __init__(self, verb: str, pointer: Pointer, mask: tensor | None, is_block: bool = False) -> None:
+        self.verb, self.pointer, self.mask, self.is_known, self.is_block = verb, pointer, mask, True, is_block
         self._size = pointer.dtype.element_ty.itemsize
         self._window: _Window | None = None
         self.active: Any = ...
@@ -64,7 +78,7 @@ class Lanes:
         if self.count and self.is_known:
             inside = low >= 0 and (high + 1) * self._size <= argument.size_bytes
             if not inside or (argument.members is not None and not self._members().all()):
-                raise self._fault(verb)
+                raise self._fault()
 
     def _strided(self, offset: Affine, mask: Box | None) -> tuple[int, int]:
         first, lengths = offset.base, offset.shape
@@ -144,7 +158,7 @@ class Lanes:
         assert self.pointer.argument.members is not None
         return np.asarray(self.of(self.pointer.argument.members, np.dtype(bool))[self.where])
 
-    def _fault(self, verb: str) -> OutOfBounds:
+    def _fault(self) -> OutOfBounds:
         argument, size, offsets = self.pointer.argument, self._size, np.asarray(self.pointer.offset._data)
         inside = (offsets >= 0) & (offsets < argument.size_bytes // size)
         own = inside if argument.members is None else inside & argument.members[np.where(inside, offsets, 0) * size]
@@ -153,9 +167,25 @@ class Lanes:
         element, where, others = int(offsets[lane]) - argument.origin // size, line(), int(bad.sum()) - 1
         more = f" (and {text.counted(others, 'other lane')})" if others else ""
         place = "between the elements of" if inside[lane] else "outside"
+        stray = np.asarray(offsets[bad] * size + argument.address)
+        landing = running().port.tenants.landing(stray, argument.address) if argument.address else None
         message = (
-            f"{running().who}: {f'lane {lane[0] if len(lane) == 1 else lane}{more} of ' if lane else ''}the {verb} at "
+            f"{running().who}: {f'{lane_name(lane)}{more} of ' if lane else ''}the {self.verb} at "
             f"{describe(where)} touches {argument.name}[{element}], which is {place} its {argument.describe}; "
             f"{'it has no mask' if self.mask is None else 'its mask lets that through'}"
         )
-        return OutOfBounds(text.printable(message), where)
+        if landing and landing.text != "in no buffer":
+            message += f"; it lands {landing.text}"
+        return OutOfBounds(text.printable(message), where, landing and landing.line, hint=self._hint(bad, inside[lane]))
+
+    def _hint(self, bad: Array, is_between: bool) -> str:
+        name = self.pointer.argument.name
+        if is_between:
+            return f"{name} is a strided view; pass its strides to the kernel and use them, or pass {name}.contiguous()"
+        if bad.all() or (self.mask is not None and (bad == self.mask._data).all()):
+            return f"every lane is outside {name}; check the grid and the strides, and that no offset wraps (--check)"
+        if self.is_block:
+            return f"give the {self.verb} a boundary_check for each axis that can overrun, and the block {name}'s shape"
+        if self.mask is None:
+            return f"give the {self.verb} a mask, such as `mask=offsets < count`"
+        return f"bound each axis in the mask, with `<` and the sizes of {name} itself"

@@ -60,7 +60,7 @@ class Variant:
 @dataclass(frozen=True)
 class Launch:
     name: str
-    function: Callable[..., object]
+    function: Callable[[bool], Callable[..., object]]  # given whether it is checked
     variant: Variant
     grid: tuple[int, int, int]
     values: dict[str, Any]  # for each parameter
@@ -163,9 +163,11 @@ class Launch:
         def body(port: Port) -> None:
             token = current.set(Running(port, launched))
             try:
-                self.function(**values)
+                self.function(port.checks is not None)(**values)
             except OutOfMemory as full:
-                raise OutOfResources(str(full), *full.sources).with_traceback(full.__traceback__) from None
+                raise OutOfResources(str(full), *full.sources, hint=full.hint).with_traceback(
+                    full.__traceback__
+                ) from None
             except (NameError, TypeError, AttributeError, IndexError, ZeroDivisionError) as error:
                 if isinstance(error, KprofError):
                     raise

@@ -8,6 +8,7 @@ from typing import Any
 
 from kprof.engine.core.site import describe
 from kprof.engine.frontends.triton import loops
+from kprof.engine.frontends.triton.checks.following import FOLLOWING, Follower
 from kprof.engine.frontends.triton.errors import CompilationError
 from kprof.engine.frontends.triton.language import control
 from kprof.engine.frontends.triton.running import MARK
@@ -23,7 +24,7 @@ _REFUSED: dict[type[ast.AST], str] = {
     ast.Nonlocal: "nonlocal",
 }
 #: Among the globals of a rewritten function.
-GLOBALS = {MARK: control}
+GLOBALS = {MARK: control, **FOLLOWING}
 
 
 def definition(function: FunctionType) -> ast.FunctionDef:
@@ -38,7 +39,7 @@ def definition(function: FunctionType) -> ast.FunctionDef:
     raise CompilationError(f"the source of the kernel {code.co_name} was not found; as in Triton, it must be in a file")
 
 
-def rewritten(node: ast.FunctionDef, path: str) -> CodeType:
+def rewritten(node: ast.FunctionDef, path: str, is_checked: bool = False) -> CodeType:
     """All the names that it does not assign are globals. The node is changed."""
     node.decorator_list, node.returns, node.args.defaults = [], None, []
     node.args.kw_defaults = [None] * len(node.args.kwonlyargs)
@@ -47,6 +48,8 @@ def rewritten(node: ast.FunctionDef, path: str) -> CodeType:
             argument.annotation = None
     rewriter = _Rewriter(node, path)
     module = ast.Module([rewriter.generic_visit(node)], [])  # type: ignore[list-item]
+    if is_checked:
+        Follower().visit(ast.fix_missing_locations(module))
     compiled = compile(ast.fix_missing_locations(module), path, "exec", dont_inherit=True)
     return next(each for each in compiled.co_consts if isinstance(each, CodeType))
 

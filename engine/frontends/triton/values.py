@@ -14,6 +14,7 @@ from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import NoValuesError
 from kprof.engine.core.site import describe
 from kprof.engine.frontends.triton import types
+from kprof.engine.frontends.triton.checks import marks
 from kprof.engine.frontends.triton.running import line, refusal, running
 from kprof.engine.frontends.triton.types import Shape, block_type, dtype, pointer_type
 from kprof.engine.sim.language.tile import Held
@@ -26,14 +27,16 @@ Ranges = tuple[tuple[int, int], ...]
 class tensor(Held):
     """`_data` has its elements in its own shape and type, or is `None` in a run without values. It never changes.
 
-    `_slot` is its place in the scratchpad, if it takes one. Operators and methods are added by `language`.
+    `_slot` is its place in the scratchpad, if it takes one. `_marks` is what `--check` has found wrong with its lanes.
+    Operators and methods are added by `language`.
     """
 
-    __slots__ = ("dtype", "shape")
+    __slots__ = ("_marks", "dtype", "shape")
     __array_ufunc__ = None
     __hash__ = object.__hash__
     dtype: dtype
     shape: Shape
+    _marks: marks.Marks | None
 
     def __repr__(self) -> str:
         if not self.shape and (data := self._data) is not None:
@@ -49,6 +52,8 @@ class tensor(Held):
         return math.prod(self.shape)
 
     def __bool__(self) -> bool:
+        if self._marks is not None:
+            marks.reach(self, marks.IN_BRANCHES, "the branch")
         return bool(self._number("a condition"))
 
     def __index__(self) -> int:
@@ -113,6 +118,7 @@ class Tile(tensor):
 
     def __init__(self, kind: dtype, shape: Shape, data: Array | None, slot: Slot | None = None) -> None:
         self.dtype, self.shape, self._data, self._slot = kind, shape, data, slot
+        self._marks = None
 
 
 class Affine(tensor):
@@ -123,6 +129,7 @@ class Affine(tensor):
 
     def __init__(self, kind: dtype, base: int, shape: Shape = (), strides: Shape = ()) -> None:
         self.dtype, self.base, self.shape, self.strides = kind, base, shape, strides
+        self._marks = None
 
     @property
     def extremes(self) -> tuple[int, int]:
@@ -163,7 +170,7 @@ class Box(tensor):
     _slot = None
 
     def __init__(self, shape: Shape, ranges: Ranges | None, is_whole: bool = False) -> None:
-        self.dtype, self.shape, self.ranges = types.int1, shape, ranges
+        self.dtype, self.shape, self.ranges, self._marks = types.int1, shape, ranges, None
         self.is_whole = is_whole  # it is known to hold everywhere, as most programs' masks do
 
     @staticmethod
@@ -226,6 +233,7 @@ class Pointer(tensor):
 
     def __init__(self, kind: pointer_type, argument: Argument, offset: tensor) -> None:
         self.dtype, self.argument, self.offset, self.shape = kind, argument, offset, offset.shape
+        self._marks = None
 
     def __repr__(self) -> str:
         offset, first = self.offset, self.argument.origin // self.dtype.element_ty.itemsize

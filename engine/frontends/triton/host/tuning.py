@@ -16,6 +16,7 @@ from kprof.engine.frontends.triton.jit import KernelInterface
 from kprof.engine.runtime import context
 from kprof.engine.runtime.runtime import Runtime
 from kprof.engine.tensor.base import TensorBase
+from kprof.engine.tensor.batch import Batch
 from kprof.trace import text
 
 Named = dict[str, Any]
@@ -74,6 +75,9 @@ class Heuristics(_Decorated):
     def run(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn.run(*args, **self._completed(args, kwargs))
 
+    def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: Named) -> None:
+        self.fn.add_to(batch, grid, args, self._completed(args, dict(kwargs)))
+
     def time_ps(self, *args: Any, **kwargs: Any) -> int:
         return int(self.fn.time_ps(*args, **self._completed(args, kwargs)))
 
@@ -116,14 +120,21 @@ class Autotuner(_Decorated):
         if warmup:
             configs = self._pruned(args, kwargs)
             return [self.fn.run(*args, grid=grid, warmup=True, **_joined(kwargs, each)) for each in configs]
-        self.best_config = config = self._chosen(args, kwargs, grid) if len(self.configs) > 1 else self.configs[0]
-        return self._launched(config, args, kwargs, grid)
+        return self.fn.run(*args, grid=grid, warmup=False, **self._configured(args, kwargs, grid))
 
-    def _launched(self, config: Config, args: tuple[Any, ...], kwargs: Named, grid: Any) -> Any:
+    def add_to(self, batch: Batch, grid: Any, args: tuple[Any, ...], kwargs: Named) -> None:
+        self.fn.add_to(batch, grid, args, self._configured(args, kwargs, grid))
+
+    def _configured(self, args: tuple[Any, ...], kwargs: Named, grid: Any) -> Named:
+        """The keywords of a launch with the best config, whose hook has run."""
+        self.best_config = config = self._chosen(args, kwargs, grid) if len(self.configs) > 1 else self.configs[0]
+        return self._hooked(config, args, kwargs)
+
+    def _hooked(self, config: Config, args: tuple[Any, ...], kwargs: Named) -> Named:
         kwargs = _joined(kwargs, config)
         if config.pre_hook:
             config.pre_hook(self._named(args, kwargs))
-        return self.fn.run(*args, grid=grid, warmup=False, **kwargs)
+        return kwargs
 
     def _chosen(self, args: tuple[Any, ...], kwargs: Named, grid: Any) -> Config:
         runtime, named = context.current(), self._named(args, kwargs)
@@ -177,7 +188,7 @@ class Autotuner(_Decorated):
         # A GPU would have run this config too. A true launch puts the fault in the trace, where the debugger stops.
         context.current().recorder.note(text.printable(f"autotune of {self.__name__}: the trial of {config} failed"))
         try:
-            self._launched(config, args, kwargs, grid)
+            self.fn.run(*args, grid=grid, warmup=False, **self._hooked(config, args, kwargs))
             context.current().finish_compute(f"a trial of {self.__name__} failed")
         except Fault as fault:
             found = fault

@@ -11,7 +11,7 @@ import numpy as np
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.frontends.triton import types
-from kprof.engine.frontends.triton.checks import accesses
+from kprof.engine.frontends.triton.checks import accesses, spreading
 from kprof.engine.frontends.triton.commands import common_shape, method, stretched
 from kprof.engine.frontends.triton.lanes import Lanes
 from kprof.engine.frontends.triton.language.arithmetic import cast
@@ -83,15 +83,16 @@ def update(op: str, lanes: Lanes, given: tuple[Any, ...], sem: str | None = None
             run.port.changed(argument.mapping)
     elif argument.bytes is not None and not run.launch.dry:
         argument.spoiled, argument.bytes = True, None
+    result = Tile(kind, shape, old, slot)
     if run.checks is not None:
         wrote: Array | bool = True
         if op == "cas" and old is not None:
             wrote = np.asarray(old.view(f"u{kind.itemsize}") == arrays[0].view(f"u{kind.itemsize}"))
-        accesses.storing(run.checks, lanes, None, ordering, wrote)
+        result._marks = accesses.updating(run.checks, lanes, op, given, ordering, wrote)
     lanes.move(False, slot)
     if acquires:
         run.port.use(slot)
-    return Tile(kind, shape, old, slot)
+    return result
 
 
 def _in_turn(
@@ -121,7 +122,7 @@ def _in_turn(
 
 def _lanes(verb: str, pointer: Any, value: Any, mask: Any) -> Lanes:
     if type(pointer) is Pointer and pointer.shape and isinstance(value, tensor):
-        pointer = pointer._stretched(common_shape(verb, pointer.shape, value.shape))
+        pointer = spreading.stretched(pointer, common_shape(verb, pointer.shape, value.shape))
     return checked(verb, pointer, mask)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kprof.engine.frontends.triton import types
+from kprof.engine.frontends.triton.checks import marks
 from kprof.engine.frontends.triton.commands import NAMES, exported, static_axis, static_shape
 from kprof.engine.frontends.triton.lanes import Lanes
 from kprof.engine.frontends.triton.running import refusal
@@ -55,7 +56,9 @@ class BlockPointer:
                 axis = static_axis(f"{verb}: boundary_check", each, len(block))
                 ranges[axis] = max(0, -self.offsets[axis]), min(block[axis], self.shape[axis] - self.offsets[axis])
             mask = Box(block, tuple(ranges) if all(start < stop for start, stop in ranges) else None)
-        return Lanes(verb, Pointer(self.dtype, self.argument, Affine(types.int64, first, block, self.strides)), mask)
+        return Lanes(
+            verb, Pointer(self.dtype, self.argument, Affine(types.int64, first, block, self.strides)), mask, True
+        )
 
     def check_stored(self, verb: str, value: Any) -> None:
         if isinstance(value, tensor) and value.shape and value.shape != self.block_shape:
@@ -73,22 +76,26 @@ def integers(what: str, given: Any, count: int) -> Shape:
 def _integer(what: str, value: Any) -> int:
     if not (isinstance(value, tensor) and value.dtype.is_int()):
         raise refusal(f"{what} must be integers, not {value!r}")
+    if value._marks is not None:
+        marks.reach(value, marks.IN_ADDRESSES, "the address of the block")
     return int(value._number(what))
 
 
 def padding(option: str, kind: dtype) -> float | None:
-    """What the lanes past an array's edge read, where that is not 0."""
+    """What the lanes past an array's edge read, if that is defined."""
     if option not in ("", "zero", "nan", None):
         raise refusal(f'padding_option is "zero" or "nan", not {option!r}')
     if option == "nan" and kind.kind != "f":
         raise refusal(f'{kind} cannot be padded with "nan"')
-    return math.nan if option == "nan" else None
+    return {"nan": math.nan, "zero": 0}.get(option)
 
 
 def block_of(op: str, base: Any, shape: Any, strides: Any, block_shape: Any) -> BlockPointer:
     """The one at an array's first corner."""
     if type(base) is not Pointer or base.shape:
         raise refusal(f"{op}: its base must be one pointer, not {base!r}")
+    if base._marks is not None:
+        marks.reach(base, marks.IN_ADDRESSES, "the address of the block")
     block = static_shape(op, block_shape)
     lengths, steps = integers(f"{op}: shape", shape, len(block)), integers(f"{op}: strides", strides, len(block))
     return BlockPointer(base.dtype, base.argument, _integer(op, base.offset), lengths, steps, (0,) * len(block), block)

@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 
 from kprof.engine.core.dtypes import Array
+from kprof.engine.frontends.triton.checks.spreading import moving, stretched
 from kprof.engine.frontends.triton.commands import common_shape, exported, issued, method, static_axis
 from kprof.engine.frontends.triton.errors import CompilationError, Unsupported
+from kprof.engine.frontends.triton.language import shapes
 from kprof.engine.frontends.triton.language.reductions import numbers, reduced_shape
-from kprof.engine.frontends.triton.language.shapes import permute, rearranged, reshape, stacked
 from kprof.engine.frontends.triton.running import refusal
+from kprof.engine.frontends.triton.types import Shape
 from kprof.engine.frontends.triton.values import as_tensor, tensor
 
 Values = Sequence[tensor]
+# The function sees the marks of its operands, so these must bring them to it.
+permute, reshape, stacked = moving(shapes.permute), moving(shapes.reshape), moving(shapes.stacked)
 
 
 def _operands(op: str, input: Any) -> Values:
@@ -34,20 +38,22 @@ def _called(function: Callable[..., Any], operands: Values) -> Values:
 
 def _mapped(op: str, function: Callable[..., Any], operands: Values) -> Values:
     shape = common_shape(op, *(each.shape for each in operands))
-    operands = [each._stretched(shape) for each in operands]
+    operands = [stretched(each, shape) for each in operands]
     try:
-        return [each._stretched(shape) for each in _called(function, operands)]
+        return [stretched(each, shape) for each in _called(function, operands)]
     except CompilationError:
         pass  # if it is wrong for scalars too, it says so again
     lanes = [_called(function, [_part(each, lane) for each in operands]) for lane in np.ndindex(shape)]
-    results = []
-    for column in zip(*lanes, strict=True):
-        arrays, kind = [data for each in column if (data := each._data) is not None], column[0].dtype
-        if any(each.dtype != kind or each.shape for each in column):
-            raise refusal(f"{op}: its function must return scalars, of the same types for every lane")
-        data = np.array(arrays, kind.numpy).reshape(shape) if len(arrays) == len(column) else None
-        results.append(issued("join", column, kind, shape, data))
-    return results
+    return [_assembled(op, shape, *column) for column in zip(*lanes, strict=True)]
+
+
+@moving
+def _assembled(op: str, shape: Shape, *scalars: tensor) -> tensor:
+    arrays, kind = [data for each in scalars if (data := each._data) is not None], scalars[0].dtype
+    if any(each.dtype != kind or each.shape for each in scalars):
+        raise refusal(f"{op}: its function must return scalars, of the same types for every lane")
+    data = np.array(arrays, kind.numpy).reshape(shape) if len(arrays) == len(scalars) else None
+    return issued("join", scalars, kind, shape, data)
 
 
 def _combined(op: str, function: Callable[..., Any], earlier: Values, later: Values) -> Values:
@@ -58,11 +64,12 @@ def _combined(op: str, function: Callable[..., Any], earlier: Values, later: Val
     return results
 
 
+@moving
 def _part(value: tensor, key: Any) -> tensor:
     def part(data: Array) -> Array:
         return np.asarray(data[key])
 
-    return rearranged(value, part(np.broadcast_to(False, value.shape)).shape, part)
+    return shapes.rearranged(value, part(np.broadcast_to(False, value.shape)).shape, part)
 
 
 def _moved(value: tensor, source: int, target: int) -> tensor:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from kprof.engine.frontends.triton import types
+from kprof.engine.frontends.triton.checks import marks
 from kprof.engine.frontends.triton.commands import NAMES, exported, static_int
 from kprof.engine.frontends.triton.constant import constexpr
 from kprof.engine.frontends.triton.language.arithmetic import binary, cast
@@ -25,16 +26,21 @@ def range_(arg1: Any, arg2: Any = None, step: Any = None, num_stages: int | None
     for each in given:
         if not each.dtype.is_int():
             raise refusal(f"range takes integers, not {each.dtype}")
+        if each._marks is not None:
+            marks.reach(each, marks.IN_BRANCHES, "a bound of the loop")
         kind = types.promoted(kind, False, each.dtype, False)
     start, stop, stride = (int(each._number("a bound of a loop")) for each in given)
     if not stride:
         raise refusal("range: its step is 0")
-    run = running()
+    run, wrapped = running(), marks.mark_of(given[0], "overflow")
     pipeline = run.port.pipeline(max(1, run.launch.stages if num_stages is None else num_stages))
     for number in builtins.range(start, stop, stride):
         run.mark()
         pipeline.next()
-        yield Affine(kind, number)
+        counter = Affine(kind, number)
+        if wrapped is not None:
+            counter._marks = {"overflow": wrapped._replace(exact=None)}
+        yield counter
     pipeline.close()
 
 

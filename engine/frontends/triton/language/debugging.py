@@ -104,7 +104,9 @@ def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
         more = f" (and {text.counted(others, 'other lane')})" if others else ""
         who = f"lane {lane[0] if len(lane) == 1 else lane}{more} fails" if lane else "it fails"
         message = f"{run.who}: {who} the assertion at {describe(where)}{f': {msg}' if msg else ''}"
-        raise DeviceAssertionError(text.printable(message), where)
+        hint = f"stop there with `--break {describe(where)}` to see the values"
+        hint += "; if lanes past the end may fail it, give it their mask" * (mask is None and bool(lane))
+        raise DeviceAssertionError(text.printable(message), where, hint=hint)
 
 
 @exported

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kprof.engine.frontends.triton import types
+from kprof.engine.frontends.triton.checks import marks
 from kprof.engine.frontends.triton.commands import exported
 from kprof.engine.frontends.triton.lanes import Lanes
 from kprof.engine.frontends.triton.language.arithmetic import cast
@@ -21,7 +22,7 @@ ALIGNMENT = 16  # in bytes, of a descriptor's rows
 class tensor_descriptor:
     def __init__(self, block: BlockPointer, padding_option: str) -> None:
         self._block, self.dtype, self.block_shape = block, block.dtype.element_ty, block.block_shape
-        self._padding = padding(padding_option, self.dtype)
+        self._padding = padding(padding_option or "zero", self.dtype)
         self.block_type = types.block_type(self.dtype, self.block_shape)
         self.shape = tuple(Affine(types.int32, length) for length in block.shape)
         self.strides = tuple(Affine(types.int64, stride) for stride in block.strides)
@@ -44,6 +45,8 @@ class tensor_descriptor:
         block = self._block
         if len(block.shape) != 2 or block.block_shape[0] != 1 or len(getattr(x_offsets, "shape", ())) != 1:
             raise refusal(f"{verb} needs a descriptor whose block is [1, n], and row numbers of one axis")
+        for each in (x_offsets, y_offset):
+            marks.reach(each, marks.IN_ADDRESSES, f"the address of the {verb}")
         rows, columns = cast(x_offsets, types.int64)[:, None], arange(0, block.block_shape[1])[None, :]
         at: Any = (rows, y_offset + columns)
         first: Any = Pointer(block.dtype, block.argument, Affine(types.int64, block.first))

@@ -27,7 +27,7 @@ def load(
     eviction_policy: str = "",
     volatile: bool = False,
 ) -> tensor:
-    """A masked lane gives `other`, or 0."""
+    """A masked lane gives `other`, or 0. For the race check, a volatile load is an atomic one that acquires."""
     if type(pointer) is BlockPointer:
         if mask is not None or other is not None:
             raise refusal("load: a block pointer takes boundary_check and padding_option, not mask and other")
@@ -36,7 +36,7 @@ def load(
         raise refusal("load: boundary_check and padding_option are for block pointers; use mask and other")
     if mask is None and other is not None:
         raise refusal("load: other needs a mask")
-    return read(checked("load", pointer, mask), other)
+    return read(checked("load", pointer, mask), other, "acquire" if volatile else None)
 
 
 @method
@@ -64,10 +64,14 @@ def checked(verb: str, pointer: Any, mask: Any) -> Lanes:
     if type(pointer) is not Pointer:
         raise refusal(f"{verb} needs a pointer, not {pointer!r}")
     if mask is None:
+        if pointer._marks is not None:
+            accesses.addressing(verb, pointer, None)
         return Lanes(verb, pointer, None)
     mask = mask if type(mask) is Box else as_tensor(mask)
     if mask.dtype is not types.int1:
         raise refusal(f"{verb}: a mask must be int1, as a comparison gives, not {mask.dtype}")
+    if pointer._marks is not None or mask._marks is not None:
+        accesses.addressing(verb, pointer, mask)
     if mask.shape != pointer.shape:
         if not pointer.shape:
             raise refusal(f"{verb}: the pointer is a scalar, and its mask has the shape {list(mask.shape)}")
@@ -80,25 +84,24 @@ def read(lanes: Lanes, other: Any, ordering: Ordering | None = None) -> Tile:
     """It has an ordering if it is atomic."""
     pointer, run = lanes.pointer, running()
     kind, shape = pointer.dtype.element_ty, pointer.shape
-    is_whole = lanes.active is ... and lanes.count
+    is_whole, filler = lanes.active is ... and lanes.count, None
     if other is not None and (isinstance(other, tensor) or not is_whole):
-        other = stretched("load: other", cast(other, kind), shape)
+        filler = stretched("load: other", cast(other, kind), shape)
     run.mark()
-    slot = run.port.reserve(math.prod(shape) * kind.itemsize, shape, kind.engine)
-    lanes.move(False, slot)
+    loaded = Tile(kind, shape, None, run.port.reserve(math.prod(shape) * kind.itemsize, shape, kind.engine))
+    lanes.move(False, loaded._slot)
     if run.checks is not None:
-        accesses.loading(run.checks, lanes, ordering)
+        loaded._marks = accesses.loading(run.checks, lanes, other, ordering)
     memory = pointer.argument.bytes
     if memory is None or not lanes.is_known:
-        return Tile(kind, shape, None, slot)
+        return loaded
     if is_whole:
-        return Tile(kind, shape, np.array(lanes.of(memory)[lanes.where]), slot)
-    if other is not None and other._data is None:
-        return Tile(kind, shape, None, slot)
-    data = np.zeros(shape, kind.numpy) if other is None else np.array(other._data, order="C")
-    if lanes.count:
-        data[lanes.active] = lanes.of(memory)[lanes.where]
-    return Tile(kind, shape, data, slot)
+        loaded._data = np.array(lanes.of(memory)[lanes.where])
+    elif filler is None or filler._data is not None:
+        loaded._data = data = np.zeros(shape, kind.numpy) if filler is None else np.array(filler._data, order="C")
+        if lanes.count:
+            data[lanes.active] = lanes.of(memory)[lanes.where]
+    return loaded
 
 
 def write(lanes: Lanes, value: Any, ordering: Ordering | None = None) -> None:
@@ -107,7 +110,7 @@ def write(lanes: Lanes, value: Any, ordering: Ordering | None = None) -> None:
     run.mark()
     lanes.move(True, stored._slot)
     if run.checks is not None:
-        accesses.storing(run.checks, lanes, stored._data, ordering)
+        accesses.storing(run.checks, lanes, value, stored._data, ordering)
     if run.launch.dry or not lanes.count or argument.bytes is None:
         return
     if (data := stored._data) is None or not lanes.is_known:

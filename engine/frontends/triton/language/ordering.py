@@ -88,6 +88,6 @@ def gather(src: Any, index: Any, axis: int) -> tensor:
             f"{running().who}: lane {lane[0] if len(lane) == 1 else lane} of the gather at {describe(where)} "
             f"asks for index {places[lane]} of an axis of length {ours[at]}"
         )
-        raise OutOfBounds(text.printable(message), where)
+        raise OutOfBounds(text.printable(message), where, hint=f"clamp the index to the range 0 to {ours[at] - 1}")
     picked = None if data is None or places is None else np.take_along_axis(data, places.astype(np.intp), at)
     return issued("gather", (value, picks), value.dtype, theirs, picked)

@@ -60,12 +60,17 @@ def dot(
 
 def plus_call(total: Any, function: Any, *args: Any, **options: Any) -> Any:
     """`total + function(...)`. As in Triton's compiler, a sum with a `dot` is that one's accumulation."""
-    is_plain = function is dot and len(args) == 2 and not options.keys() & {"acc", "out_dtype"}
-    if is_plain and isinstance(total, tensor) and isinstance(args[0], tensor) and isinstance(args[1], tensor):
-        kind, shape, _ = _plan(args[0].dtype, args[0].shape, args[1].dtype, args[1].shape, float32)
-        if total.dtype is kind and total.shape == shape:
-            return dot(args[0], args[1], total, **options)
+    if accumulates(total, function, args, options):
+        return dot(args[0], args[1], total, **options)
     return total + function(*args, **options)
+
+
+def accumulates(total: Any, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    is_plain = function is dot and len(args) == 2 and not options.keys() & {"acc", "out_dtype"}
+    if not (is_plain and isinstance(total, tensor) and isinstance(args[0], tensor) and isinstance(args[1], tensor)):
+        return False
+    kind, shape, _ = _plan(args[0].dtype, args[0].shape, args[1].dtype, args[1].shape, float32)
+    return total.dtype is kind and total.shape == shape
 
 
 @cache
