@@ -81,6 +81,9 @@ class Launch:
             self.written.update(position for position, write in accesses if write)
             lacking = (operand.buffer.missing for operand in operands)
             reason = NO_VALUES if values == "none" else next(filter(None, lacking), "")
+            # A launch that failed does not say all that it stored to.
+            for position in (each.position for each in arguments if each.bytes is None) if failed else ():
+                operands[position].mark_written(reason)
             for position in self.written:
                 operands[position].mark_written(reason if arguments[position].bytes is None else "")
 

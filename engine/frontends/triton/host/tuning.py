@@ -128,9 +128,9 @@ class Autotuner(_Decorated):
     def _configured(self, args: tuple[Any, ...], kwargs: Named, grid: Any) -> Named:
         """The keywords of a launch with the best config, whose hook has run."""
         self.best_config = config = self._chosen(args, kwargs, grid) if len(self.configs) > 1 else self.configs[0]
-        return self._hooked(config, args, kwargs)
+        return self._keywords(config, args, kwargs)
 
-    def _hooked(self, config: Config, args: tuple[Any, ...], kwargs: Named) -> Named:
+    def _keywords(self, config: Config, args: tuple[Any, ...], kwargs: Named) -> Named:
         kwargs = _joined(kwargs, config)
         if config.pre_hook:
             config.pre_hook(self._named(args, kwargs))
@@ -188,7 +188,7 @@ class Autotuner(_Decorated):
         # A GPU would have run this config too. A true launch puts the fault in the trace, where the debugger stops.
         context.current().recorder.note(text.printable(f"autotune of {self.__name__}: the trial of {config} failed"))
         try:
-            self.fn.run(*args, grid=grid, warmup=False, **self._hooked(config, args, kwargs))
+            self.fn.run(*args, grid=grid, warmup=False, **self._keywords(config, args, kwargs))
             context.current().finish_compute(f"a trial of {self.__name__} failed")
         except Fault as fault:
             found = fault

@@ -156,7 +156,7 @@ def test_memory_that_nothing_wrote_is_named_by_the_element_that_mattered(checked
         pick[(1,)](x, Tensor.empty(16))
 
     (finding,) = checked(script, 10)
-    assert (finding.kind, finding.repeats) == ("undefined-read", 1) and "x[13]" in finding.message
+    assert (finding.kind, finding.repeats) == ("undefined-read", 0) and "x[13]" in finding.message
     assert not checked(script, 14)
 
 
