@@ -5,28 +5,28 @@ import sqlite3
 from pathlib import Path
 
 from kprof.trace import schema
+from kprof.trace.connection import Connection, open_file
 from kprof.trace.errors import Impossible, TraceError
 from kprof.trace.migration import present_as_current
 from kprof.trace.soundness.tables import check_tables
 
 
-def connect(path: Path) -> sqlite3.Connection:
+def connect(path: Path) -> Connection:
     if os.path.isdir(path):
         raise TraceError(f"{path} is a folder, not a trace")
     if not os.path.isfile(path):
         raise TraceError(f"there is no file {path}; `kprof run` makes a trace")
     try:
-        # Not mode=ro: after a killed run SQLite may have to roll a journal back. It falls back to reading
-        # by itself where the file is read-only.
-        db = sqlite3.connect(
-            f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30, isolation_level=None, check_same_thread=False
-        )
+        db = open_file(path)
+    except OSError as error:
+        raise TraceError(f"cannot open {path}: {error.strerror}") from None
     except sqlite3.Error as error:
         raise TraceError(f"cannot open {path}: {error}") from None
     try:
         db.execute("PRAGMA trusted_schema = OFF")
         (application,) = db.execute("PRAGMA application_id").fetchone()
         (version,) = db.execute("PRAGMA user_version").fetchone()
+        (pages,) = db.execute("PRAGMA page_count").fetchone()
         (page_bytes,) = db.execute("PRAGMA page_size").fetchone()
         db.execute("PRAGMA cell_size_check = ON")
         if application == schema.APPLICATION_ID and version <= schema.FORMAT_VERSION:
@@ -39,16 +39,19 @@ def connect(path: Path) -> sqlite3.Connection:
     except (sqlite3.Error, UnicodeDecodeError) as error:  # SQLite's message may quote the file
         problem = f"is not a kprof trace, or is damaged ({error})"
     else:
-        size_bytes = path.stat().st_size
-        if not size_bytes:
+        if db.size_bytes == 0:
             problem = "is empty, not a kprof trace; `kprof run` makes one"
         elif application != schema.APPLICATION_ID:
             problem = "is not a kprof trace; `kprof run` makes one"
         elif version > schema.FORMAT_VERSION:
             problem = f"has format {version}, and this kprof reads up to {schema.FORMAT_VERSION}; upgrade it"
-        elif size_bytes % page_bytes:  # SQLite notices missing pages, but fills a short one with zeros
+        # SQLite notices missing pages, but fills a short one with zeros.
+        elif db.size_bytes and db.size_bytes % page_bytes and db.size_bytes < pages * page_bytes:
             problem = "is damaged: its end is cut off"
         else:
             return db
+    is_behind = db.is_behind()  # its writer died just now
     db.close()
+    if is_behind:
+        return connect(path)
     raise TraceError(f"{path} {problem}")

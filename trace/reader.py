@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import sqlite3
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from kprof.trace import opening, schema, spans, totals
+from kprof.trace.ending import Ending
 from kprof.trace.errors import TraceError
 from kprof.trace.soundness import documents
 from kprof.trace.soundness.chunks import checked_rows
@@ -77,12 +79,32 @@ class Trace:
 
     def refresh(self) -> bool:
         """Look for new commits, and say whether there were any."""
+        if self.status == "running":
+            self._follow()
         version = self.scalar("PRAGMA data_version")
         if version == self._version:
             return False
-        self._version = version
+        self._version, self._locations = version, {}  # rows that were provisional may have been taken back
         with self._guard.naming_the_file():
             self._meta = documents.facts(self.rows(schema.Meta))
+        return True
+
+    def copy_to(self, path: Path) -> None:
+        """Write its latest commit to a new file."""
+        try:
+            with contextlib.closing(sqlite3.connect(path)) as target, self.snapshot():
+                self.select("SELECT count(*) FROM meta")
+                self._db.backup(target)
+        except sqlite3.Error as error:
+            raise TraceError(f"cannot copy {self.path}: {error}") from None
+
+    def _follow(self) -> bool:
+        """Open the run again if this connection has been left behind."""
+        if not self._db.is_behind():
+            return False
+        # The old one closes itself, once no other thread is in a query of it.
+        self._db, self._version = opening.connect(self.path), -1
+        self._guard = Guard(self.path, self._db, self.verdict)
         return True
 
     def damaged(self, problem: str) -> TraceError:
@@ -190,6 +212,11 @@ class Trace:
         return self.status == "complete"
 
     @property
+    def ending(self) -> Ending:
+        """What is known of a run that never closed its trace: what was running, and what ended it."""
+        return Ending.of(self._meta)
+
+    @property
     def error(self) -> str:
         """The traceback that ended the script, if one did."""
         return str(self._meta.get("error", ""))
@@ -247,6 +274,11 @@ class Trace:
     # Rows
 
     def select(self, sql: str, *params: object) -> list[Any]:
+        try:
+            return self._guard.select(sql, params)
+        except TraceError:
+            if not self._follow():
+                raise
         return self._guard.select(sql, params)
 
     def scalar(self, sql: str, *params: object) -> Any:

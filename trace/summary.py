@@ -18,7 +18,8 @@ def headline(trace: Trace) -> list[str]:
     """What ran, for how long and in how much memory."""
     chips, cubes, pes = trace.topology
     target = "model" if trace.is_model_file else "script"
-    ending = "" if trace.complete else f", {_ENDINGS.get(trace.status, 'incomplete').format(target)}"
+    cause = trace.ending.cause or _ENDINGS.get(trace.status, "incomplete").format(target)
+    ending = "" if trace.complete else f", {cause}"
     size = f" ({text.counted(chips * cubes * pes, 'PE')})" if trace.clock == "simulated" else ""
     lines = [f"{os.path.basename(trace.target)} on {trace.device}{size}{ending}"]
     copies = trace.scalar("SELECT count(*) FROM copies")
@@ -37,8 +38,12 @@ def headline(trace: Trace) -> list[str]:
     if trace.complete and not trace.kernel_count:
         hint = "" if trace.is_model_file else " A kprof.Tensor is lazy: realize(), numpy() or item() runs it."
         lines.append(f"  The {target} launched no kernels.{hint}")
+    lines += [f"  running  {each}" for each in trace.ending.running]
     for number, name in trace.select("SELECT id, name FROM launches WHERE end_ps IS NULL ORDER BY id"):
-        lines.append(f"  open     kernel {number} ({name}) has not ended")
+        if not trace.ending.running:  # which is newer than the last commit
+            lines.append(f"  open     kernel {number} ({name}) has not ended")
+    if trace.ending.foreseen:
+        lines.append("  ahead    the script had not waited for its last commands; they are shown as they would run")
     if trace.overrides:
         lines.append(f"  device   with {', '.join(f'{key}={value}' for key, value in trace.overrides.items())}")
     if trace.host_fallbacks:

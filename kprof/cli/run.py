@@ -18,6 +18,7 @@ from kprof.cli import model_flags
 from kprof.cli.errors import BadInput
 from kprof.demos import DEMOS
 from kprof.session.request import REFUSED, Request
+from kprof.trace.claims import Claim
 from kprof.trace.keeping import LEVELS, Choice
 
 _OPTIONS = [
@@ -151,12 +152,13 @@ def _run(
     if not request.format and (problem := _syntax_error(script)):
         click.echo(problem, err=True, nl=False)
         return 1
-    with _restorable(Path(request.output)) as restore:
-        status = _headless(request) if headless else _debugged(request)
-        if request.format and status == REFUSED:
-            restore()
-            return REFUSED
-    return _conclude(request, status, perfetto)
+    with Claim(Path(request.output), "run"):  # so that the summary is of this run
+        with _restorable(Path(request.output)) as restore:
+            status = _headless(request) if headless else _debugged(request)
+            if request.format and status == REFUSED:
+                restore()
+                return REFUSED
+        return _conclude(request, status, perfetto)
 
 
 @contextlib.contextmanager

@@ -43,6 +43,7 @@ def main() -> int:
     run.writer.describe(command=[os.getcwd(), request.script, request.device, *request.args])
     run.runtime.driver.machine.keeper.follow(request.keeping)
     console = Console(run.writer, request.progress)
+    run.writer.on_failure = console.warn
     debugger = Control(control, request, run, console)
     run.ending = debugger.stops.finish
     try:
@@ -63,6 +64,10 @@ def main() -> int:
         if model and isinstance(error, ModelError):
             print(f"Error: {printable_lines(str(error))}", file=sys.stderr)
             return REFUSED
+        if isinstance(error, TraceError) and str(error) == run.writer.failure:  # which was said as it happened
+            if isinstance(error.__context__, Exception):
+                sys.stderr.write(format_error(error.__context__))
+            return 1
         if not (request.debugged and isinstance(error, KeyboardInterrupt)):  # the user has only left the debugger
             sys.stderr.write(format_error(error) + missing_extra(error))
         return 1

@@ -53,6 +53,12 @@ class Console:
             self._stdout.write(whole.encode(encoding, "replace").decode(encoding))
             self._stdout.flush()
 
+    def warn(self, message: str) -> None:
+        """Say something of kprof's own on the standard error, from any thread. It waits for no lock."""
+        with contextlib.suppress(OSError):
+            erase = "\r\x1b[K" * self._shown
+            os.write(2, f"{erase}Error: {text.printable(message)}\n".encode(errors="replace"))
+
     def _asking(self, ask: Callable[..., str]) -> Callable[..., str]:
         """On a terminal `input` writes its prompt past the streams, where progress would erase it."""
 

@@ -96,6 +96,8 @@ class Control:
         with writer.provisionally(provisional.rows_at(self._run.runtime.driver.machine, time_ps, paths)):
             if not self._request.debugged:
                 return self._print(stop, time_ps)
+            if stop.in_script and not self._request.until:
+                self._run.ahead.look()
             self._held = True
             self._send(
                 paused=(next(self._serials), time_ps, stop.kernel, stop.reason, line, stop.program, stop.in_script)

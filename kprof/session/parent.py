@@ -1,20 +1,26 @@
 """Starting and stopping the child process that runs a script."""
 
 import contextlib
+import itertools
 import os
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Self
 
 from kprof.session.request import READY, Request
 from kprof.trace.errors import TraceError
+from kprof.trace.store import record_signal
 
 _STOP_SECONDS = 3.0
+_TERMINATE_SECONDS = 10.0
+_INTERRUPTS = 3
 # Not `-m`: the script takes the place of `__main__`, and kprof's frames are known by their module's name.
 _ENTRY = "__name__ = 'kprof.session'; from kprof.session.child import main; raise SystemExit(main())"
 
@@ -27,6 +33,7 @@ class Script:
 
     def __init__(self, request: Request, detached: bool) -> None:
         self._detached = detached
+        self._unmarked: Path | None = None  # its trace, until that has been told of a signal that ended it
         self._held = [tempfile.TemporaryFile() for _ in range(2 * detached)]  # noqa: SIM115
         self._scratch = (
             tempfile.TemporaryDirectory(prefix="kprof-", ignore_cleanup_errors=True) if request.debugged else None
@@ -57,6 +64,7 @@ class Script:
                 self.replay_output()
             self.close()
             raise TraceError(reply or "the script's process ended before it began its trace")
+        self._unmarked = Path(request.folder, request.output).absolute()
 
     def __enter__(self) -> Self:
         return self
@@ -77,11 +85,17 @@ class Script:
 
     def poll(self) -> int | None:
         """Its exit status, negative for a signal, or `None` while it runs."""
-        return self._process.poll()
+        status = self._process.poll()
+        if status is not None and status < 0 and self._unmarked:
+            path, self._unmarked = self._unmarked, None
+            record_signal(path, -status)
+        return status
 
     def wait(self) -> int:
         with self._forwarding_signals():
-            return self._process.wait()
+            status = self._process.wait()
+            self.poll()
+            return status
 
     def stop(self) -> None:
         """Ask it to finish its trace and end; kill it if it does not."""
@@ -90,6 +104,7 @@ class Script:
                 with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
                     (os.killpg if self._detached else os.kill)(self._process.pid, sent)
                     self._process.wait(_STOP_SECONDS)
+        self.poll()
 
     def replay_output(self) -> None:
         for file, stream in zip(self._held, (sys.stdout, sys.stderr), strict=False):
@@ -101,12 +116,21 @@ class Script:
 
     @contextlib.contextmanager
     def _forwarding_signals(self) -> Iterator[None]:
-        before = {
-            number: signal.signal(number, lambda sent, _: self._process.send_signal(sent))
-            for number in (signal.SIGINT, signal.SIGTERM)
-        }
+        """A script that hangs in C never hears them, so it is killed at the third Ctrl+C, or a while after SIGTERM."""
+        interrupts = itertools.count(1)
+        overdue = threading.Timer(_TERMINATE_SECONDS, self._process.kill)
+        overdue.daemon = True
+
+        def forward(sent: int, _: object) -> None:
+            insists = sent == signal.SIGINT and next(interrupts) >= _INTERRUPTS
+            self._process.send_signal(signal.SIGKILL if insists else sent)
+            if sent == signal.SIGTERM and overdue.ident is None:
+                overdue.start()
+
+        before = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             yield
         finally:
+            overdue.cancel()
             for number, handler in before.items():
                 signal.signal(number, handler)

@@ -8,13 +8,25 @@ from pathlib import Path
 
 import kprof
 from kprof.engine.core.errors import DeviceError
+from kprof.engine.debug.ahead import Ahead
+from kprof.engine.debug.provisional import Glimpse
+from kprof.engine.debug.slate import Slate
 from kprof.engine.frontends.attach import attached
 from kprof.engine.hcq.commands import ValueMode
+from kprof.engine.hcq.signal import Mark
 from kprof.engine.runtime import context
 from kprof.engine.runtime.runtime import Runtime
 from kprof.engine.sim.device import load_device
 from kprof.session.tracebacks import format_error
 from kprof.trace.writer import Writer
+
+
+class _Recorded(Runtime):
+    recorder: Writer
+
+    def wait(self, mark: Mark | None, why: str) -> None:
+        super().wait(mark, why)
+        self.recorder.hurry()  # what the script does next may keep the writer's thread from running
 
 
 class Recording:
@@ -47,7 +59,10 @@ class Recording:
         )
         self.ending: Callable[[], None] = lambda: None  # called after the last event, unless the run was interrupted
         self.closing = False  # the trace is being written out
-        self.runtime = Runtime(device, self.writer, values, check)
+        self.runtime = _Recorded(device, self.writer, values, check)
+        self.runtime.driver.executor.monitors.insert(0, Slate(self.writer))
+        self.ahead = Ahead(self.runtime, self.writer, held_back)
+        self.writer.glimpse = Glimpse(self.runtime.driver.machine)
         if device.measured and not self.runtime.compiler.native:
             note = (
                 "no C compiler was found (cc, or $CC), so kernels run on the NumPy oracle, and its times are measured"
@@ -69,7 +84,7 @@ class Recording:
     def _recording(self) -> Iterator[None]:
         status, error = "complete", ""
         try:
-            with context.using(self.runtime):
+            with context.using(self.runtime), self.ahead.watching():
                 try:
                     yield
                 except SystemExit as leaving:
@@ -100,3 +115,9 @@ class Recording:
         if not self.runtime.stopped:
             context.flush()
             self.runtime.synchronize("end of the run")
+
+
+def held_back() -> int:
+    """How many ops PyTorch's front end has yet to schedule, if the script uses it."""
+    backlog = getattr(sys.modules.get("kprof.engine.frontends.pytorch.backlog"), "backlog", None)
+    return int(backlog.size) if backlog else 0

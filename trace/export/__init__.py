@@ -2,7 +2,6 @@
 
 import contextlib
 import gzip
-import sqlite3
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -67,13 +66,6 @@ def _at_rest(trace: Trace) -> Iterator[Trace]:
         return
     with tempfile.TemporaryDirectory(prefix="kprof-") as folder:
         copy = Path(folder, trace.path.name)
-        try:
-            with (
-                contextlib.closing(sqlite3.connect(f"{trace.path.resolve().as_uri()}?mode=ro", uri=True)) as source,
-                contextlib.closing(sqlite3.connect(copy)) as target,
-            ):
-                source.backup(target)
-        except sqlite3.Error as error:
-            raise TraceError(f"cannot read {trace.path}: {error}") from None
+        trace.copy_to(copy)
         with Trace(copy) as resting:
             yield resting

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from kprof.trace import schema
+from kprof.trace.connection import Connection
 from kprof.trace.errors import Impossible, TraceError
 from kprof.trace.soundness import documents, rules
 from kprof.trace.soundness.chunks import checked_rows
@@ -42,7 +43,7 @@ class Verdict:
 
 
 class Guard:
-    def __init__(self, path: Path, db: sqlite3.Connection, verdict: Verdict) -> None:
+    def __init__(self, path: Path, db: Connection, verdict: Verdict) -> None:
         self._path, self._db, self.verdict = path, db, verdict
         if not verdict.pages_sound:
             db.set_progress_handler(lambda: True, _LONG_STEPS)
@@ -93,7 +94,7 @@ class Guard:
         if self.verdict.admitted:
             return
         with self.naming_the_file():
-            sealed = status != "running" and is_sealed(self._path)
+            sealed = status != "running" and not self._db.is_copy and is_sealed(self._path)
         size_bytes = self.select("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0]
         for table in schema.TABLES.values():
             if table not in _SPARSE:
