@@ -15,6 +15,12 @@ RUNAWAYS = {
         "import triton\n@triton.jit\ndef idle(x): pass\nidle[(2**30,)](Tensor(np.ones(4)))",
         "past the limit of 16,777,216",
     ),
+    "built": (
+        "b = kprof.ir.Builder('idle'); n = b.size('n'); x = b.buffer('x', 'f32', 4)\n"
+        "i = b.global_id(covering=n, threads=32)\nwith b.guard(i < 4): x[i] = 1.0\n"
+        "kprof.ir.launch(b.finish(), 2**40, Tensor.zeros(4))",
+        "past the limit of 16,777,216",
+    ),
     "regions": (
         "import contextlib\nstack = contextlib.ExitStack()\nwhile True: stack.enter_context(kprof.region('a'))",
         "past the limit of 256 regions",
