@@ -103,6 +103,11 @@ class Operand(NamedTuple):
         return self._replace(mapping=memory.translate(address, self.size_bytes), address=address)
 
     @property
+    def offset(self) -> int:
+        """Where in its buffer it starts."""
+        return self.address - self.buffer.address
+
+    @property
     def data(self) -> Array:
         start = self.address - self.mapping.address
         return self.mapping.data[start : start + self.size_bytes]

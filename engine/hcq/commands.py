@@ -1,7 +1,7 @@
 """What a queue can be told to do. Commands name buffers by slot, so they hold no address."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from kprof.engine.core.dtypes import Array
@@ -142,6 +142,8 @@ class HostCall(Command):
     name: str
     #: Given the slots' bytes, or `None` and why they have no values. What it returns goes into the trace.
     function: Callable[[list[Array] | None, str], str]
+    #: What a check wants told of each access: its address, its size and whether it stores. `None` if that is hidden.
+    watches: list[Callable[[int, int, bool], None]] | None = field(default=None, compare=False)
     arrays: tuple[tuple[str, Array, bool], ...] = ()  # the host's own that it is given: a name, and whether it writes
 
 

@@ -17,6 +17,7 @@ from kprof.engine.host.program import Failure, Program
 
 Registers = list[Any]
 Step = Callable[[Registers], int]
+Watch = Callable[[int, int, bool], None]  # told the address and size of each access, and whether it is a store
 
 _FRAME = -1  # the last register holds the frame's address
 #: The process's memory, indexed by address. Only the ops that check an access keep it safe, just as in C.
@@ -31,8 +32,8 @@ class _Code(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, program: Program) -> None:
-        self._code = {key: _Translator(program, function).code() for key, function in program.functions.items()}
+    def __init__(self, program: Program, watch: Watch | None = None) -> None:
+        self._code = {key: _Translator(program, function).code(watch) for key, function in program.functions.items()}
         self._entry = self._code[program.entry.fingerprint]
 
     def run(self, inputs: list[Number], frame: int) -> Number | Failure | None:
@@ -69,7 +70,7 @@ class _Translator:
         self._idle = ("input", "const", "patch") if function is program.entry else ("input", "const")
         self._after = [0] * len(function.ops)  # for each position, the next one with something to do
 
-    def code(self) -> _Code:
+    def code(self, watch: Watch | None) -> _Code:
         ops, following = self._ops, len(self._ops)
         for position in reversed(range(len(ops))):
             self._after[position] = following
@@ -80,6 +81,9 @@ class _Translator:
             getattr(self, "_skip" if op.kind in self._idle else f"_{op.kind}")(op, position, self._after[position])
             for position, op in enumerate(ops)
         ]
+        for position, op in enumerate(ops):
+            if watch and op.kind in ("load", "store"):
+                steps[position] = _watched(steps[position], op, self._type(position).itemsize, watch)
         constants = [op.data if op.kind == "const" else None for op in ops if op.kind != "input"]
         return _Code(ops, steps, following, constants)
 
@@ -193,6 +197,14 @@ class _Translator:
             return again if r[counter] < r[count] else then
 
         return step
+
+
+def _watched(access: Step, op: Op, size_bytes: int, watch: Watch) -> Step:
+    def step(r: Registers) -> int:
+        watch(r[op.args[0]] + op.data + r[op.args[1]] * size_bytes, size_bytes, op.kind == "store")
+        return access(r)
+
+    return step
 
 
 def _compute(function: Callable[..., Any], args: tuple[int, ...], at: int, then: int) -> Step:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kprof.engine.core.dtypes import I64, DType
 from kprof.engine.host import symbols
-from kprof.engine.host.interpreter import Interpreter
+from kprof.engine.host.interpreter import Interpreter, Watch
 from kprof.engine.host.ir import Number, Traced, mistake
 from kprof.engine.host.numbers import FORMATS, fit, pack, wrapper
 from kprof.engine.host.program import OPERANDS, RESULT, SLOT_BYTES, Failure, Program, explain, lay_out
@@ -52,6 +52,10 @@ class Linked:
                 self._write(offset, I64, symbols.address(symbol))
         else:
             self._interpreter = _interpreters.get(key) or _interpreters.setdefault(key, Interpreter(program))
+
+    def watch(self, watch: Watch) -> None:
+        """From now on it is interpreted, and tells of each load and store."""
+        self.compiled, self._interpreter = False, Interpreter(self._program, watch)
 
     def __call__(self, /, **variables: Any) -> Any:
         if variables.keys() != self._traced.variables:

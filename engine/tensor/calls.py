@@ -11,6 +11,7 @@ from kprof.engine.core.errors import HostError, NoValuesError
 from kprof.engine.core.symbolic import Sym
 from kprof.engine.hcq import commands
 from kprof.engine.host.function import HostFunction
+from kprof.engine.host.interpreter import Watch
 from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.batch import Batch, Use
 
@@ -38,6 +39,7 @@ def _add_host_function(batch: Batch, function: HostFunction, args: Sequence[Any]
         wanted, bound = (", ".join(sorted(names)) or "none" for names in (traced.variables, variables))
         raise HostError(f"{function.name} reads these variables: {wanted}; the call binds these: {bound}")
     fills_array = any(isinstance(args[at], np.ndarray) for at in traced.writes)
+    watches: list[Watch] | None = None if traced.escaped else []
 
     def run(memory: list[Array] | None, missing: str) -> str:
         if memory is None:
@@ -45,7 +47,10 @@ def _add_host_function(batch: Batch, function: HostFunction, args: Sequence[Any]
                 raise NoValuesError(f"the host function {function.name} has no values to work on: {missing}")
             return ""
         views = {at: data.view(dtypes[at]) for at, data in zip(dtypes, memory, strict=True)}
-        result = function.link([views.get(at, arg) for at, arg in enumerate(given)])(**variables)
+        linked = function.link([views.get(at, arg) for at, arg in enumerate(given)])
+        if watches:
+            linked.watch(watches.pop())
+        result = linked(**variables)
         return "" if result is None else str(result)
 
     uses = [Use(args[at], traced.labels[at], at in traced.reads, at in traced.writes, False) for at in dtypes]
@@ -56,7 +61,10 @@ def _add_host_function(batch: Batch, function: HostFunction, args: Sequence[Any]
         if isinstance(args[at], np.ndarray)
     )
     batch.add(
-        lambda _, site, slots: commands.HostCall(site=site, slots=slots, name=name, function=run, arrays=arrays), uses
+        lambda _, site, slots: commands.HostCall(
+            site=site, slots=slots, name=name, function=run, arrays=arrays, watches=watches
+        ),
+        uses,
     )
 
 

@@ -97,13 +97,13 @@ class _Launch:
         self._report("overflow", message, hint, (found.position, found.access), found.place)
 
     def _race(self, race: Race) -> None:
-        program, (buffer, element), store, other = self._program, race.spot, race.store, race.other
+        program, (_, element), store, other = self._program, race.spot, race.store, race.other
         is_load = program.ops[other.position].kind == "load"
 
         def access(touch: Touch) -> str:
             op = program.ops[touch.position]
             operand = self._walk.operands[op.param]
-            index = element - (operand.address - buffer.address) // op.dtype.itemsize
+            index = element - operand.offset // op.dtype.itemsize
             what = "loads" if op.kind == "load" else "stores to" if touch.value is None else f"stores {touch.value} to"
             where = f"{program.params[op.param].name}[{index}] at {describe(program.line(touch.position))}"
             return f"{describe_thread(program, touch.place)} {what} {where}"
@@ -156,7 +156,7 @@ def _likeness(walk: Walk) -> Hashable | None:
     if (scalars := program.memo["deciding scalars"]) is None:
         return None
     buffers = [operand.buffer for operand in walk.operands.values()]
-    places = [(buffers.index(o.buffer), o.address - o.buffer.address, o.size_bytes) for o in walk.operands.values()]
+    places = [(buffers.index(o.buffer), o.offset, o.size_bytes) for o in walk.operands.values()]
     return *walk.sizes.values(), *(walk.numbers[at] for at in scalars), *places, walk.has_values
 
 

@@ -53,10 +53,13 @@ class Threads:
             return
         kind, buffer = self._walk.program.ops[at].kind, self.accesses[at]
         elements, threads = _active(*lanes, self._numbers(*lanes))
+        shared = threads == _MANY
+        if (owners := self._owners.get((buffer, kind))) is not None:
+            old = owners[elements]
+            shared |= (old != 0) & (old != threads)
         owners = self._owners_of(buffer, kind)
-        old = owners[elements]
         owners[elements] = threads
-        shared = (owners[elements] != threads) | ((old != 0) & (old != threads)) | (threads == _MANY)
+        shared |= owners[elements] != threads
         if shared.any():
             owners[elements[shared]] = _MANY
             if kind == "store":
@@ -142,7 +145,7 @@ class Threads:
             return None
         op = self._walk.program.ops[at]
         operand = self._walk.operands[op.param]
-        first = (operand.address - operand.buffer.address) // op.dtype.itemsize
+        first = operand.offset // op.dtype.itemsize
         shape = [len(part) if axis in self._walk.program.spans[at] else 1 for axis, part in enumerate(box)]
         return np.broadcast_to(lanes[0] + first if first else lanes[0], shape), lanes[1]
 

@@ -137,6 +137,6 @@ class Walk:
             if buffer in changed:
                 if buffer not in copies:
                     copies[buffer] = buffer.operand(0, buffer.spec.size_bytes, True, False).data.copy()
-                data = copies[buffer][operand.address - buffer.address :][: operand.size_bytes]
+                data = copies[buffer][operand.offset :][: operand.size_bytes]
             args[param] = data.view(program.params[param].dtype.dtype)
         return args

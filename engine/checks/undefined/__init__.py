@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from kprof.engine.checks.programs.walk import Walk
+from kprof.engine.checks.undefined.calls import follow_call
 from kprof.engine.checks.undefined.causes import Cause, element_name
 from kprof.engine.checks.undefined.flow import Flow
 from kprof.engine.checks.undefined.holes import Holes
 from kprof.engine.checks.undefined.memory import ShadowMemory
 from kprof.engine.core.dtypes import Array
-from kprof.engine.core.site import Line
+from kprof.engine.core.site import Line, describe
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.buffers import Buffer, Operand
 from kprof.engine.hcq.driver import Driver
@@ -38,7 +39,7 @@ class UndefinedCheck(Monitor):
     def began(self, running: Running) -> None:
         command, memory = running.command, self._memory
         for operand in running.operands:
-            memory.see(operand.buffer)
+            memory.see(operand.buffer, running.row.name if running.work else "")
         if running.work and running.work.source is None:
             self._reached[running.launch_id or 0] = [operand.buffer for operand in running.operands]
         elif isinstance(command, commands.Copy):
@@ -48,7 +49,7 @@ class UndefinedCheck(Monitor):
         elif running.work:
             self._kernel(running, running.work)
         elif isinstance(command, commands.HostCall):
-            self._call(command, running.operands)
+            follow_call(command, running.operands, memory, self._driver.executor.values, self._host_reads)
 
     def ended(self, running: Running) -> None:
         memory = self._memory
@@ -65,6 +66,8 @@ class UndefinedCheck(Monitor):
 
     def closed(self) -> None:
         """A result that nothing has used is an output. Bytes that were only left unwritten, or moved, are not."""
+        if self._driver.executor.values == "none":
+            return  # no result is real, and empty weights are usual
         for buffer, holes in self._memory.holes.items():
             if buffer.spec.pinned and buffer.dropped_ps is None and not holes.is_used:
                 for tag, cause in holes.causes.items():
@@ -85,7 +88,7 @@ class UndefinedCheck(Monitor):
         target = next((operand for operand in operands if operand.writes), None)
         source = next((operand for operand in operands if operand.reads), None)
         holes = memory.holes.get(source.buffer) if source else None
-        start, size_bytes = _start(source) if source else 0, operands[0].size_bytes
+        start, size_bytes = source.offset if source else 0, operands[0].size_bytes
         if holes:
             holes.is_used = True
         if target is None:
@@ -106,23 +109,10 @@ class UndefinedCheck(Monitor):
             if holes and found:
                 tag = into.tag(holes.cause_at(found[0], 1).read_by("the copy", line, found[0]))
                 flags = (holes.span(start, size_bytes) != 0).repeat(holes.grain)
-                cells = into.span(_start(target), size_bytes)
+                cells = into.span(target.offset, size_bytes)
                 cells[:] = flags.reshape(len(cells), -1).any(1) * tag
             else:
-                into.span(_start(target), size_bytes)[:] = 0
-
-    def _call(self, command: commands.HostCall, operands: tuple[Operand, ...]) -> None:
-        """Which elements a host function touches is not known, so only an argument with no value at all is sure."""
-        for operand in operands:
-            if operand.size_bytes and (holes := self._memory.holes.get(operand.buffer)):
-                holes.is_used = True
-                start, size_bytes = _start(operand), operand.size_bytes
-                if operand.writes:
-                    if into := self._memory.to_write(operand.buffer):
-                        into.span(start, size_bytes)[:] = 0
-                elif operand.reads and holes.first(start, size_bytes) == (start, size_bytes):
-                    who = f"the host function {command.name} reads"
-                    self._host_reads(who, holes, start, size_bytes, command.site.line)
+                into.span(target.offset, size_bytes)[:] = 0
 
     # Tile and Triton kernels
 
@@ -214,11 +204,9 @@ class UndefinedCheck(Monitor):
         """`counts` are of the undefined elements, and of all that are read."""
         cause = holes.cause_at(offset, holes.spec.dtype.itemsize)
         share = f"; {counts[0]:,} of the {counts[1]:,} elements are undefined" if counts[1] > 1 else ""
-        self.report(lambda: f"{who} {cause.explain(element_name(holes.spec, offset), offset)}{share}", cause, line)
-
-
-def _start(operand: Operand) -> int:
-    return operand.address - operand.buffer.address
+        subject = element_name(holes.spec if cause.reader else cause.origin.spec, offset)
+        where = f"at {describe(line)}, " if line else ""
+        self.report(lambda: f"{where}{who} {cause.explain(subject, offset)}{share}", cause, line)
 
 
 def _cells(holes: Holes, buffer: Buffer, footprint: Footprint) -> tuple[Array, Array | slice]:

@@ -9,6 +9,8 @@ import numpy as np
 from kprof.engine.core.site import Line, describe
 from kprof.engine.hcq.buffers import BufferSpec
 
+UNNAMED = "empty"  # what a message calls a tensor that has no name
+
 Tenant = tuple[int, BufferSpec]  # a buffer that has lain in an arena, after its address
 
 
@@ -51,10 +53,11 @@ class Cause(NamedTuple):
     @property
     def hint(self) -> str:
         origin = self.origin
-        made = origin.spec.name + (f" at {describe(origin.spec.line)}" if origin.spec.line else "")
+        name = "the tensor" if origin.spec.name == UNNAMED else origin.spec.name
+        otherwise = f"or make it with zeros{_at(origin.spec.line)}"
         if origin.writer:
-            return f"check the grid, masks and indexes of what writes {origin.spec.name}, or make {made} with zeros"
-        return f"write {origin.spec.name} before it is read, or make {made} with zeros and not with empty"
+            return f"check the grid, masks and indexes of what writes {name}, {otherwise}"
+        return f"write {name} before it is read, {otherwise}"
 
     def explain(self, subject: str, offset: int) -> str:
         """A noun phrase for `subject`, which lies at `offset` of the buffer that has this cause."""
@@ -72,7 +75,7 @@ class Cause(NamedTuple):
 
     def _unwritten(self, offset: int) -> str:
         origin, spec = self.origin, self.origin.spec
-        facts = [f"{spec.name} is {spec.dtype}{list(spec.shape)}" + ((spec.line and f", made{_at(spec.line)}") or "")]
+        facts = [f"its buffer is {spec.dtype}{list(spec.shape)}" + (f", made{_at(spec.line)}" if spec.line else "")]
         if origin.writer:
             facts.append(f"{origin.writer}{_at(origin.writer_line)} wrote only a part of it")
         if stale := origin.previous(offset):

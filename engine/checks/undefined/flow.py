@@ -159,7 +159,7 @@ class Flow:
         size, element = op.dtype.itemsize, self._walk.element(at, values, box, first_point(lanes))
         if not 0 <= element * size < operand.size_bytes:
             return None
-        offset = operand.address - operand.buffer.address + element * size
+        offset = operand.offset + element * size
         line = self._program.line(at) or self._line
         return Taint(lanes, holes.cause_at(offset, size).read_by(self._walk.kernel, line, offset))
 
@@ -177,7 +177,7 @@ class Flow:
 
     def _bind(self, op: Op, holes: Holes) -> None:
         operand, size = self._walk.operands[op.param], op.dtype.itemsize
-        start = (operand.address - operand.buffer.address) // size
+        start = operand.offset // size
         self._args[op.param] = holes.tags(size)[start : start + operand.size_bytes // size]
 
     def _reached(self, what: str, taint: Taint | None, at: int, box: Box) -> None:

@@ -3,7 +3,7 @@
 from weakref import WeakKeyDictionary
 
 from kprof.engine.checks.programs.walk import MOST_WITHOUT_VALUES
-from kprof.engine.checks.undefined.causes import Cause, Origin, Tenant
+from kprof.engine.checks.undefined.causes import UNNAMED, Cause, Origin, Tenant
 from kprof.engine.checks.undefined.holes import Holes
 from kprof.engine.hcq.buffers import Block, Buffer
 from kprof.engine.sim.memory import HOST
@@ -18,11 +18,14 @@ class ShadowMemory:
         self._seen: set[Buffer] = set()
         self._tenants: WeakKeyDictionary[Block, list[Tenant]] = WeakKeyDictionary()
 
-    def see(self, buffer: Buffer) -> None:
+    def see(self, buffer: Buffer, kernel: str = "") -> None:
+        """A tensor with no name has that of the first `kernel` to use it, which would mislead here."""
         if buffer in self._seen:
             return
         self._seen.add(buffer)
-        origin = Origin(buffer.spec, buffer.address)
+        origin = Origin(
+            buffer.spec._replace(name=UNNAMED) if buffer.spec.name == kernel else buffer.spec, buffer.address
+        )
         if not buffer.spec.pinned:
             origin.tenants = tenants = self._tenants.setdefault(buffer.block, [])
             origin.earlier = len(tenants)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kprof.engine.checks.undefined.causes import Cause, Origin
+from kprof.engine.checks.undefined.causes import UNNAMED, Cause, Origin
 from kprof.engine.checks.undefined.holes import Holes
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import here
@@ -27,7 +27,7 @@ def made_empty(tensor: Any) -> None:
     mirror = mirror_of(tensor)
     mirror.leave_blank()
     if not tensor.is_meta and tensor.numel() and undefined_check():
-        spec = _spec(tensor, "empty")
+        spec = _spec(tensor, UNNAMED)
         mirror.holes = Holes(spec, Cause(Origin(spec, is_the_hosts=True)))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kprof
-from kprof import Tensor
+from kprof import Tensor, host
 from kprof.engine.runtime import context
 
 SEEDS = range(int(os.environ.get("KPROF_SEEDS", "12")))
@@ -135,6 +135,24 @@ def test_a_copy_passes_on_just_the_undefined_part(findings):
     assert not findings(lambda: script(24))
     (found,) = findings(lambda: script(25))
     assert "target[24], which comes from cache[2, 0]" in found.message and "the copy" in found.message
+
+
+@host.function
+def last(result, x, count):
+    for i in host.loop(count):
+        result[0] = x[i]
+
+
+def test_a_host_function_reads_and_defines_just_the_elements_that_it_touches(findings):
+    def script(count, shown):
+        result = Tensor.empty(2, name="result")
+        kprof.Queue("compute").call(last, result, half_written(), count).submit()
+        kprof.synchronize()
+        result[:shown].numpy()
+
+    assert not findings(lambda: script(16, 1))
+    assert "the host function last reads cache[2, 0]" in findings(lambda: script(17, 1))[0].message
+    assert "result[1], which nothing has written" in findings(lambda: script(16, 2))[0].message
 
 
 def test_a_mapped_array_is_an_output(findings):
