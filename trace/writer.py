@@ -150,7 +150,7 @@ class Writer(Recorder):
         self._committed_ps = -1
         self._whole_at = time.monotonic()  # the file lacks nothing from before this
         self._hurried_until = -math.inf
-        self._orders: queue.SimpleQueue["threading.Lock | None"] = queue.SimpleQueue()  # `None` ends the thread
+        self._orders: queue.SimpleQueue[threading.Lock | None] = queue.SimpleQueue()  # `None` ends the thread
         self._is_copy = False
         self.describe(status="running", time_ps=0, **facts)
         self._claim = Claim(path, "writer")

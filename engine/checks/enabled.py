@@ -11,4 +11,4 @@ from kprof.engine.sim.checking import Checks
 def enable(driver: Driver) -> None:
     races, undefined = RaceCheck(driver), UndefinedCheck(driver)
     driver.machine.checks = Checks(driver.machine.findings, races, undefined)
-    driver.executor.monitors += [races, ProgramCheck(driver, races), undefined, NanCheck(driver)]
+    driver.executor.monitors += [races, ProgramCheck(driver, races), undefined, NanCheck(driver, undefined.has_holes)]

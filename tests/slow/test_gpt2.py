@@ -87,3 +87,10 @@ def test_the_example_continues_a_prompt_as_transformers_does_from_a_folder(cli, 
     assert done.returncode == 0 and done.stdout.startswith(tokenizer.decode(expected) + "\n")
     with kprof.open(tmp_path / "gpt2.kprof") as trace:
         assert trace.complete and 0 < trace.setup_ns < trace.time_ns
+
+
+def test_generation_with_a_cache_that_began_empty_has_no_findings(capture):
+    with capture(check=True) as run:
+        for token in runpy.run_path(str(EXAMPLE))["GPT2"]().generate([464, 3290, 318], 4):
+            token.item()
+    assert not run.trace.findings

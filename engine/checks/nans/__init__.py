@@ -31,8 +31,9 @@ _BOTH_BRANCHES = "gradients flow through both branches of a where(), so make the
 
 
 class NanCheck(Monitor):
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, has_holes: Callable[[Buffer], bool] = lambda _: False) -> None:
         self._executor = driver.executor
+        self._has_holes = has_holes  # bytes that were never written may be NaNs, and are another check's
         self._known: Known = {}
         self._running: dict[Running, Launched] = {}
         self._idle_walks: Counter[int | None] = Counter()  # by compiled program
@@ -180,7 +181,7 @@ class NanCheck(Monitor):
     def _uploaded(self, target: Operand, site: Site) -> None:
         contents, name = self._known.setdefault(target.buffer, Contents()), target.buffer.spec.name
         contents.has_nan = True
-        if self._host_has_nans or contents.is_open:
+        if self._host_has_nans or contents.is_open or self._has_holes(target.buffer):
             return
         hits, at = np.isnan(target.array), f" at {describe(site.line)}" if site.line else ""
         count = int(hits.sum())

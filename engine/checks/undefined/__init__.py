@@ -34,6 +34,9 @@ class UndefinedCheck(Monitor):
         self._uploads: dict[int, Holes] = {}  # by the id of a snapshot
         self._fetched: list[Holes] | None = None
 
+    def has_holes(self, buffer: Buffer) -> bool:
+        return buffer in self._memory.holes
+
     # The queues
 
     def began(self, running: Running) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from kprof.engine.checks.undefined.causes import UNNAMED, Cause, Origin
 from kprof.engine.checks.undefined.holes import Holes
@@ -62,7 +63,8 @@ def before_op(form: Form, tensors: list[Any], targets: list[Any], is_fallback: b
 
     def after(result: Any) -> None:
         for each in targets or tensors_in(result):
-            if each.dtype in DTYPES and (known(each) or sources) and not each.is_sparse:
+            is_plain = each.layout is torch.strided and not (each.is_meta or each.is_nested or each.is_quantized)
+            if is_plain and each.dtype in DTYPES and each.numel() and (known(each) or sources):
                 old = next((holes for other, holes in kept if storage_of(other) is storage_of(each)), None)
                 if targets or (sources and not old):
                     mirror_of(each).holes = _written(form, each, old, sources)

@@ -1,5 +1,7 @@
 """`undefined-read` for `torch.empty`, on the device and on the host."""
 
+import copy
+
 import pytest
 import torch
 from torch.nn import functional
@@ -69,6 +71,7 @@ def test_usual_ways_to_fill_an_empty_tensor_are_clean(findings):
         torch.nn.init.orthogonal_(torch.empty(4, 4)).tolist()
         torch.empty(4, 4).masked_fill_(a < 100, 0).tolist()
         torch.empty(4, dtype=torch.long).scatter_(0, a[0].argsort(), torch.arange(4)).tolist()
+        copy.deepcopy(torch.nn.Linear(4, 4, device="meta").to_empty(device="cpu")).to("meta")
         through_numpy = torch.empty(4, 4)
         through_numpy[0] = 1
         through_numpy.numpy()[1:] = 2
