@@ -191,8 +191,8 @@ def test_the_script_ends_with_its_parent_and_leaves_a_trace(script, tmp_path, se
         @kprof.kernel
         def endless(x, tl):
             print("spinning", flush=True)
-            while True:
-                tl.load(x, (1,)).data
+            for _ in range(10**12):
+                tl.load(x, (1,))
         endless[1](Tensor([0]))
     """
     command = [sys.executable, "-m", "kprof", "run", script(body)]
