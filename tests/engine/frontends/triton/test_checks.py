@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 
 import numpy as np
 import pytest
@@ -299,3 +300,35 @@ def test_queues_launch_kernels_and_race_without_a_signal(checked):
 
     assert {finding.kind for finding in checked(script, False)} == {"race"}
     assert not checked(script, True)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KPROF_SEEDS", "3"))))
+def test_a_lane_is_undefined_exactly_where_a_nan_in_its_place_would_spread(checked, seed):
+    random = np.random.default_rng(seed)
+    steps, active = tuple(random.integers(0, 9, 4).tolist()), random.random((8, 8)) > 0.04
+    out = np.zeros((8, 8), np.float32)
+
+    def script(triton, tl, other, stored):
+        @triton.jit
+        def kernel(x, active, stored, out, STEPS: tl.constexpr, OTHER: tl.constexpr):
+            at = tl.arange(0, 8)[:, None] * 8 + tl.arange(0, 8)[None, :]
+            v, sound = tl.load(x + at, mask=tl.load(active + at), other=OTHER), tl.load(x + at)
+            for step in tl.static_range(len(STEPS)):
+                a, b = tl.split(tl.reshape(v, 8, 4, 2))
+                choices = (
+                    *(v.T, tl.flip(v, 0), tl.cumsum(v, 1, reverse=True), tl.interleave(b, a), tl.dot(sound, v)),
+                    *(tl.where(at % 3 == 0, sound, v), tl.gather(v, at * 5 % 7, 0), v * v.T),
+                    tl.where(at % 2 == 0, tl.sum(v, 0)[None, :], sound),
+                )
+                v = tl.sin(choices[STEPS[step]])
+            tl.store(out + at, v, mask=tl.load(stored + at))
+
+        kernel[(1,)](np.ones((8, 8), np.float32), active, stored, out, steps, other)
+
+    active[tuple(random.integers(0, 8, 2))] = False
+    assert not checked(script, np.nan, np.ones((8, 8), bool))
+    spread = np.isnan(out)
+    assert not checked(script, None, ~spread)
+    for row, column in random.permutation(np.argwhere(spread))[:1]:
+        (finding,) = checked(script, None, np.arange(64).reshape(8, 8) == row * 8 + column)
+        assert f"lane ({row}, {column}) of the store" in finding.message
