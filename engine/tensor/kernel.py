@@ -29,7 +29,6 @@ from kprof.engine.tensor.batch import Batch, Use
 from kprof.engine.tensor.bindings import Bindings, Callee
 from kprof.engine.tensor.registry import Registry
 
-MAX_PROGRAMS = 2**31 - 1
 
 
 @dataclass(frozen=True)
