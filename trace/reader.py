@@ -13,7 +13,7 @@ import numpy as np
 
 from kprof.trace import opening, schema, spans, totals
 from kprof.trace.ending import Ending
-from kprof.trace.errors import TraceError
+from kprof.trace.errors import NotYet, TraceError
 from kprof.trace.soundness import documents
 from kprof.trace.soundness.chunks import checked_rows
 from kprof.trace.soundness.guard import Guard, Verdict
@@ -268,7 +268,8 @@ class Trace:
         count = self.kernel_count
         if not 1 <= number <= count:
             have = f"kernels 1 to {count}" if count else "no kernels"
-            raise IndexError(f"there is no kernel {number}: {self.path} has {have}")
+            kind = NotYet if self.status == "running" else IndexError
+            raise kind(f"there is no kernel {number}: {self.path} has {have}")
         return self.row(schema.Launch, number)
 
     # Rows

@@ -63,6 +63,7 @@ class Stepper:
         pause = self._new_pause() if exit_status is None else None
         changed = self._trace.refresh() or exit_status != self.exit_status
         self.exit_status = exit_status
+        self.keep_within_trace()
         if pause is None and exit_status is None:
             return changed
         awaited, self.awaited, self.pausing, self.pause = self.awaited, None, False, pause
@@ -79,7 +80,14 @@ class Stepper:
             )
         return changed or pause is not None
 
+    def keep_within_trace(self) -> None:
+        """Kernels that were shown ahead of the run are taken back as it goes on."""
+        if self.cursor.kernel > self._trace.kernel_count:
+            self.cursor = moves.last(self._trace)
+            self._trail.clear()
+
     def move(self, move: Move) -> None:
+        self.keep_within_trace()
         # A run that continues may never pause, so a move that only looks around does not wait for it.
         forward = isinstance(move, Step) and move.direction > 0
         if self.awaited and (self.held or forward or self.awaited.unit != "stop"):

@@ -13,6 +13,8 @@ import time
 import pytest
 
 import kprof
+from kprof.session.live import LiveScript
+from kprof.session.request import Request
 from kprof.trace.errors import TraceError
 
 pytestmark = pytest.mark.slow
@@ -287,3 +289,14 @@ def test_a_second_run_with_the_same_output_is_refused(start, cli, tmp_path):
         pass
     first.stdin.write("\n"), first.stdin.flush()
     assert ("1 kernel" in first.stdout.read(), first.wait()) == (True, 0)
+
+
+def test_pytorchs_ops_before_a_breakpoint_are_in_the_trace(script, tmp_path):
+    body = "import torch\nx = torch.ones(4, 8)\ny = (x @ x.T).softmax(-1)\nbreakpoint()"
+    fields = {"args": [], "device": "npu", "overrides": {}, "values": "whole", "debugged": True}
+    with LiveScript(Request(script=str(script(body)), output=str(tmp_path / "model.kprof"), **fields)) as run:
+        assert run.next_pause().in_script
+        shown(tmp_path, lambda trace: "softmax" in [kernel.name for kernel in trace.kernels])
+        assert "0.25" in run.evaluate(None, 0, "y").text
+        run.resume()
+        assert run.wait() == 0
