@@ -146,7 +146,8 @@ def test_work_that_was_not_waited_for_is_shown_and_the_run_is_unchanged(start, t
         (tmp_path / "go").touch()
         process.stdin.write("\n"), process.stdin.flush()
         out = process.stdout.read()
-        assert (process.wait(), out.count("in the kernel"), "262145.0 1.0" in out) == (0, 1, True)
+        assert (process.stderr.read(), process.wait()) == ("", 0), out
+        assert (out.count("in the kernel"), "262145.0 1.0" in out) == (1, True)
         assert (tmp_path / "calls").read_text() == "once"
         (tmp_path / "calls").unlink(), (tmp_path / "go").unlink()
         with alone(tmp_path) as trace:
