@@ -83,7 +83,7 @@ class _Teller(Watcher):
         if type(row) is not schema.HostSpan or row.name != _NO_WAIT:
             self._rows.append(row)
 
-    def launching(self, *_: object) -> None:  # type: ignore[override]
+    def launching(self, *_: object) -> None:
         self._tell()
 
     starting = launching  # type: ignore[assignment]
