@@ -15,6 +15,7 @@ from kprof.engine.checks.races.operands import Touch
 from kprof.engine.checks.races.order import QueueOrder, Step
 from kprof.engine.checks.races.programs import Programs
 from kprof.engine.checks.races.queues import Trails
+from kprof.engine.checks.races.signals import at_least
 from kprof.engine.checks.races.trails import Print
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import Site
@@ -88,8 +89,7 @@ class RaceCheck(Monitor):
         for touch in operands.in_buffers(running) if ordered != mappings else ():
             self._add(active, touch)
         for touch in operands.in_arrays(command):
-            active.touches.append(touch)
-            self._remember(active, len(active.touches) - 1)
+            self._add(active, touch)
 
     def ended(self, running: Running) -> None:
         if active := self._active.pop(running.queue, None):
@@ -128,11 +128,13 @@ class RaceCheck(Monitor):
 
     def _remember(self, active: _Active, at: int) -> None:
         """Keep what a write will replace, if another queue's write may have put it there."""
-        footprint, kind, line = active.touches[at]
-        if kind == "write" and not missing_values(active.running.operands, self._driver.executor.values):
-            reader = Access(active.party, "read", "", line)  # which conflicts with just the writes
-            if any(self._trails.unordered(reader, footprint.mapping, active.step.clock)):
-                active.before[at] = cells.contents(footprint).copy()
+        footprint, kind, _ = active.touches[at]
+        if (
+            kind == "write"
+            and self._trails.may_be_written(active.party.queue, footprint.mapping, active.step.clock)
+            and not missing_values(active.running.operands, self._driver.executor.values)
+        ):
+            active.before[at] = cells.contents(footprint).copy()
 
     def _changed(self, active: _Active, at: int) -> Array | None:
         footprint = active.touches[at].footprint
@@ -157,7 +159,7 @@ class RaceCheck(Monitor):
         self._order.host_sets(signal, value)
 
     def host_saw(self, signal: Signal, value: int, exactly: bool) -> None:
-        self._order.host_passes(signal, value.__eq__ if exactly else value.__le__)
+        self._order.host_passes(signal, range(value, value + 1) if exactly else at_least(value))
         self._arrays.leave(self._order.host)
         if self._unsettled * 4 > len(self._order) + self._trails.count + self._driver.executor.queued:
             self._settle()  # which takes time in proportion to what is held
@@ -195,8 +197,8 @@ class RaceCheck(Monitor):
             passed = clocks.join(active.learnt, learnt) if ordering in ("release", "acq_rel") else None
             self._access(actor, written, "atomic", released=passed)
         mine = active.acquired[actor.program][1] if actor.program in active.acquired else NOTHING
-        if (clock := clocks.join(mine, learnt)) is not mine:
-            active.acquired[actor.program] = active.programs.order.now(actor.program), clock
+        if clocks.beyond(learnt, mine):
+            active.acquired[actor.program] = active.programs.order.now(actor.program), clocks.join(mine, learnt)
             active.learnt = clocks.join(active.learnt, learnt)
         active.programs.synchronize(actor.program, footprint, written, ordering)
 

@@ -21,6 +21,8 @@ def ticked(clock: Clock, queue: str, tick: int) -> Clock:
 
 def join(one: Clock, other: Clock) -> Clock:
     """What either knows."""
+    if len(other) > 2 * len(one):
+        one, other = other, one
     news = {queue: tick for queue, tick in other.items() if tick > one.get(queue, 0)}
     return {**one, **news} if news else one
 

@@ -2,20 +2,20 @@
 
 import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kprof.engine.checks.races import clocks
 from kprof.engine.checks.races.clocks import HOST, NOTHING, Clock
-from kprof.engine.checks.races.signals import Set, Sets
+from kprof.engine.checks.races.signals import Set, Sets, at_least
 from kprof.engine.hcq import commands
 from kprof.engine.hcq.buffers import Buffer
 from kprof.engine.hcq.driver import Driver
 from kprof.engine.hcq.monitor import Running
 from kprof.engine.hcq.signal import Signal
 
-_KEPT_SETS = 256  # of a signal by one queue, beyond one for each queued command
-_AHEAD, _ROUNDS = 256, 64  # how far to look for other sets that might have come first: commands, and waits in a chain
+_KEPT_SETS = 256  # of a signal, in one chain, beyond one for each queued command
+# How far to look for other sets that might have come first: queues and commands of each, and waits in a chain.
+_AHEAD, _ROUNDS = 64, 16
 _FUTURE = 1 << 62  # added to a command's id, the tick of one that has not ended
 
 
@@ -83,7 +83,7 @@ class QueueOrder:
         queue, command, pending = running.queue, running.command, self._pending[running.queue]
         step = pending[0][1]
         if isinstance(command, commands.Wait) and not command.derived:
-            step.clock = self._passed(queue, step.clock, command.signal, command.value.__le__)
+            step.clock = self._passed(queue, step.clock, command.signal, at_least(command.value))
         elif isinstance(command, commands.Wait) and command.signal not in self._driver.queues:
             for other in self._timelines:  # it is for the other stream of its own schedule
                 step.clock = clocks.join(step.clock, self._clocks.get(other, NOTHING))
@@ -116,8 +116,8 @@ class QueueOrder:
         self.host_steps()
         self._set(HOST, signal, value, self.host)
 
-    def host_passes(self, signal: Signal, passes: Callable[[int], bool]) -> None:
-        self.host = self._passed(HOST, self.host, signal, passes)
+    def host_passes(self, signal: Signal, wanted: range) -> None:
+        self.host = self._passed(HOST, self.host, signal, wanted)
 
     def host_follows_all(self) -> None:
         self.host = clocks.join(self.host, {queue: clock[queue] for queue, clock in self._clocks.items()})
@@ -147,28 +147,28 @@ class QueueOrder:
         return self._sets[signal]
 
     def _set(self, queue: str, signal: Signal, value: int, clock: Clock) -> None:
-        self._of(signal).add(queue, Set(clock[queue], value, clock), _KEPT_SETS + self._driver.executor.queued)
+        self._of(signal).add(Set(queue, clock[queue], value, clock), _KEPT_SETS + self._driver.executor.queued)
 
-    def _passed(self, waiter: str, clock: Clock, signal: Signal, passes: Callable[[int], bool]) -> Clock:
+    def _passed(self, waiter: str, clock: Clock, signal: Signal, wanted: range) -> Clock:
         sets = self._of(signal)
-        learnt = sets.teach(clock, passes) or NOTHING
-        # A queue's coming sets know all that its ended commands know, so they only matter if those know less.
-        if learnt and any(
-            queue != waiter and clocks.beyond(learnt, clocks.join(clock, self._clocks.get(queue, NOTHING)))
-            for queue in self._setters.get(signal, ())
-        ):
-            learnt = sets.teach(clock, passes, self._coming(waiter).get(signal)) or NOTHING
+        learnt = sets.teach(clock, wanted) or NOTHING
+        if learnt and any(queue != waiter for queue in self._setters.get(signal, ())):
+            coming = self._coming(waiter).get(signal)
+            learnt = (sets.teach(clock, wanted, coming.values()) or NOTHING) if coming else learnt
         return clocks.join(clock, learnt)
 
     def _coming(self, waiter: str) -> dict[Signal, dict[str, list[Set]]]:
         """The queued sets that could happen while the waiter stands still, with what each would be sure to follow."""
         coming: dict[Signal, dict[str, list[Set]]] = defaultdict(dict)
         reached: dict[Step, Clock] = {}
+        others = [queue for queue in itertools.islice(self._pending, _AHEAD) if queue != waiter]
+        heads = (self._pending[queue][0][0].command for queue in others)
+        if all(isinstance(head, commands.Wait) and head.signal.value < head.value for head in heads):
+            return coming
         for _ in range(_ROUNDS):
             before = dict(reached)
-            for queue in self._pending:
-                if queue != waiter:
-                    self._look_ahead(queue, coming, reached)
+            for queue in others:
+                self._look_ahead(queue, coming, reached)
             if reached == before:
                 break
         return coming
@@ -182,11 +182,12 @@ class QueueOrder:
             clock = clocks.join(clock, step.clock)
             needs = [earlier.clock if earlier.tick else reached.get(earlier) for earlier in step.after]
             if isinstance(command, commands.Wait) and not command.derived:
-                needs.append(self._of(command.signal).teach(clock, command.value.__le__, coming.get(command.signal)))
+                sets, others = self._of(command.signal), coming[command.signal].values()
+                needs.append(sets.teach(clock, at_least(command.value), others))
             for needed in needs:
                 if needed is None:
                     return
                 clock = clocks.join(clock, needed)
             clock = reached[step] = clocks.ticked(clock, queue, tick)
             if isinstance(command, commands.SetSignal):
-                coming[command.signal].setdefault(queue, []).append(Set(tick, command.value, clock))
+                coming[command.signal].setdefault(queue, []).append(Set(queue, tick, command.value, clock))

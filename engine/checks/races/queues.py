@@ -26,45 +26,43 @@ class Trails:
         new: Print,
         footprint: Footprint,
         clock: Clock,
-        changed: Callable[[], Array | None] = lambda: None,
+        changed: Callable[[], Array | None],
         follows: Callable[[str, int], bool] = lambda queue, tick: False,
     ) -> None:
         """It follows `clock`, and whatever else `follows` says. `changed` gives the lanes that a write changes."""
         access, mapping = new.access, footprint.mapping
-        for queue, trail in self.unordered(access, mapping, clock):
-            harmless = None
-            for earlier, lanes in trail.meets(footprint, clock.get(queue, 0)):
-                if follows(queue, earlier.tick):
-                    continue
-                both_write = access.kind == earlier.access.kind
-                if both_write and harmless is None:
-                    lanes_changed = changed()
-                race = Race(earlier.access, access, footprint, lanes, lanes_changed if both_write else None)
-                if not race.is_harmless:
-                    self._found(race)
-                    break
-                harmless = harmless or race
-            else:
-                if harmless:
-                    self._found(harmless)
-        own = self._spaces.setdefault(_space(mapping), {}).setdefault(access.party.queue, {})
+        for queue, kind, trail in self._unknown(access.party.queue, mapping, clock):
+            if kind in CONFLICTS[access.kind]:
+                differs = changed if kind == access.kind else _unknown_change
+                met = trail.meets(footprint, clock.get(queue, 0), differs)
+                self._worst(
+                    Race(earlier.access, access, footprint, lanes, differs())
+                    for earlier, lanes in met
+                    if not follows(queue, earlier.tick)
+                )
+        queues = self._spaces.setdefault(_space(mapping), {})
+        own = queues.setdefault(access.party.queue, {})
         key = (access.kind, access.line, access.party.line, mapping.address, mapping.size_bytes)
         if key not in own:
+            # A loop may make a new queue for each turn. This access stands for the same one in an earlier turn.
+            for queue, trails in list(queues.items()) if access.program is None else ():
+                if key in trails and trails[key].latest <= clock.get(queue, 0) and trails[key].is_only(footprint):
+                    del trails[key]
+                    if not trails:
+                        del queues[queue]
             own[key] = Trail(mapping, new.tick)
             self.count += 1
         own[key].add(new, footprint)
 
-    def unordered(self, access: Access, mapping: Mapping, clock: Clock) -> Iterator[tuple[str, Trail]]:
-        """The trails of other queues that may hold something that an access races with."""
-        for queue, kind, trail in self._unknown(access.party.queue, mapping, clock):
-            if kind in CONFLICTS[access.kind]:
-                yield queue, trail
+    def may_be_written(self, queue: str, mapping: Mapping, clock: Clock) -> bool:
+        """By another queue, in a write that `clock` does not know."""
+        return any(kind == "write" for _, kind, _ in self._unknown(queue, mapping, clock))
 
     def released(self, queue: str, footprint: Footprint, clock: Clock) -> Clock:
         """What other queues' atomics have left for one that acquires."""
         found = clocks.NOTHING
         for other, kind, trail in self._unknown(queue, footprint.mapping, clock):
-            for earlier, _ in trail.meets(footprint, clock.get(other, 0)) if kind == "atomic" else ():
+            for earlier, _ in trail.meets(footprint, clock.get(other, 0), _unknown_change) if kind == "atomic" else ():
                 found = clocks.join(found, earlier.released or clocks.NOTHING)
                 break  # the last knows all that those before it did
         return found
@@ -87,6 +85,15 @@ class Trails:
             if not queues:
                 del self._spaces[space]
 
+    def _worst(self, races: Iterator[Race]) -> None:
+        """Report the first that does harm or, failing that, the first."""
+        first = None
+        for race in races:
+            if not race.is_harmless:
+                return self._found(race)
+            first = first or race
+        return self._found(first) if first else None
+
     def _unknown(self, own: str, mapping: Mapping, clock: Clock) -> Iterator[tuple[str, AccessKind, Trail]]:
         low, high = mapping.address, mapping.address + mapping.size_bytes
         for queue, trails in self._spaces.get(_space(mapping), {}).items():
@@ -94,6 +101,10 @@ class Trails:
             for (kind, _, _, address, size_bytes), trail in trails.items() if queue != own else ():
                 if trail.latest > known and address < high and low < address + size_bytes:
                     yield queue, kind, trail
+
+
+def _unknown_change() -> None:
+    return None
 
 
 def _space(mapping: Mapping) -> Mapping | None:

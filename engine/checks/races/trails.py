@@ -4,7 +4,7 @@ A queue runs in order, so of the accesses that one of its lines makes to a byte,
 races with an earlier one races with that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,9 @@ from kprof.engine.checks.races.clocks import Clock
 from kprof.engine.core.dtypes import Array
 from kprof.engine.sim.footprint import Footprint
 from kprof.engine.sim.memory import Mapping
+
+# A list of stretches is searched, and cells take time for each element. So it is the many short ones that get cells.
+_MOST_STRETCHES, _LONG = 16, 1 << 18
 
 
 class Print(NamedTuple):
@@ -38,7 +41,8 @@ class Trail:
 
     def add(self, new: Print, footprint: Footprint) -> None:
         self.latest = new.tick
-        if new.access.program is None and cells.is_stretch(footprint):
+        is_listed = len(self._stretches) < _MOST_STRETCHES or footprint.shape >= (_LONG,)
+        if new.access.program is None and cells.is_stretch(footprint) and is_listed:
             self._stretches.pop(bounds := cells.bounds(footprint), None)
             self._stretches[bounds] = new
             return
@@ -49,8 +53,15 @@ class Trail:
             self._prints = {number: self._prints[number] for number in held if number in self._prints}
             self._tidy_at = 2 * len(self._prints) + max(256, self.mapping.size_bytes >> 12)
 
-    def meets(self, footprint: Footprint, known: int) -> Iterator[tuple[Print, Array]]:
-        """Its accesses after the tick `known` that share bytes with a footprint, and the lanes in which they do."""
+    def is_only(self, footprint: Footprint) -> bool:
+        """Whether it has nothing but these contiguous bytes."""
+        return not self._prints and cells.is_stretch(footprint) and self._stretches.keys() == {cells.bounds(footprint)}
+
+    def meets(self, footprint: Footprint, known: int, changed: Callable[[], Array | None]) -> Iterator[tuple[Print, Array]]:
+        """Its accesses after the tick `known` that share bytes with a footprint, and the lanes in which they do.
+
+        Of those in its cells, it gives the last, and then the last in the lanes that are `changed`.
+        """
         known = max(known, self._settled)
         if self._stretches:
             low, high = cells.bounds(footprint)
@@ -63,9 +74,8 @@ class Trail:
             numbers, least = self._cells.highest(footprint), max(0, known - self._zero)
             if (last := int(numbers.max())) > least:
                 yield self._prints[last], np.asarray(numbers == last)
-                for number in reversed(cells.distinct(numbers)):
-                    if least < number < last:
-                        yield self._prints[number], np.asarray(numbers == number)
+                if (lanes := changed()) is not None and (last := int((numbers * lanes).max())) > least:
+                    yield self._prints[last], np.asarray(numbers == last)
 
     def settle(self, tick: int) -> None:
         """Nothing will race with its accesses up to that tick."""
