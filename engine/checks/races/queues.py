@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from kprof.engine.checks.races import clocks
-from kprof.engine.checks.races.accesses import CONFLICTS, Access, Race
+from kprof.engine.checks.races.accesses import CONFLICTS, Race
 from kprof.engine.checks.races.clocks import Clock
 from kprof.engine.checks.races.trails import Print, Trail
 from kprof.engine.core.dtypes import Array

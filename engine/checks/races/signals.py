@@ -73,7 +73,7 @@ class Sets:
         self._chains.append(_Chain([new], rises=True))
 
     def teach(self, waiter: Clock, wanted: range, coming: Iterable[list[Set]] = ()) -> Clock | None:
-        """What a waiter learns as it passes, or `None` if it cannot. `coming` has each queue's sets that are to come."""
+        """What a waiter learns as it passes, or `None` if it cannot. `coming` has each queue's future sets."""
         chains, reset = [*self._chains, *map(_Chain, coming)], NOTHING
         for chain in chains:
             if found := chain.last_reset(waiter, wanted):

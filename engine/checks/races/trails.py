@@ -57,7 +57,9 @@ class Trail:
         """Whether it has nothing but these contiguous bytes."""
         return not self._prints and cells.is_stretch(footprint) and self._stretches.keys() == {cells.bounds(footprint)}
 
-    def meets(self, footprint: Footprint, known: int, changed: Callable[[], Array | None]) -> Iterator[tuple[Print, Array]]:
+    def meets(
+        self, footprint: Footprint, known: int, changed: Callable[[], Array | None]
+    ) -> Iterator[tuple[Print, Array]]:
         """Its accesses after the tick `known` that share bytes with a footprint, and the lanes in which they do.
 
         Of those in its cells, it gives the last, and then the last in the lanes that are `changed`.
@@ -74,7 +76,7 @@ class Trail:
             numbers, least = self._cells.highest(footprint), max(0, known - self._zero)
             if (last := int(numbers.max())) > least:
                 yield self._prints[last], np.asarray(numbers == last)
-                if (lanes := changed()) is not None and (last := int((numbers * lanes).max())) > least:
+                if (differ := changed()) is not None and (last := int((numbers * differ).max())) > least:
                     yield self._prints[last], np.asarray(numbers == last)
 
     def settle(self, tick: int) -> None:

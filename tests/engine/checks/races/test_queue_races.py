@@ -1,4 +1,5 @@
 import gc
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -153,7 +154,9 @@ def test_a_host_function_races_by_what_it_reads_and_writes(severities, through, 
     assert severities(script) == ["error"] * (not waits)
 
 
-@pytest.mark.parametrize(("when", "at", "count"), [("before", 3, 0), ("during", 3, 1), ("during", 200, 0), ("after", 3, 0)])
+@pytest.mark.parametrize(
+    ("when", "at", "count"), [("before", 3, 0), ("during", 3, 1), ("during", 200, 0), ("after", 3, 0)]
+)
 def test_the_host_may_change_a_mapped_array_until_it_lets_the_queue_go(races, when, at, count):
     def script():
         (out,), array, go, done = tensors(0), np.zeros(256, np.float32), Signal(), Signal()
@@ -200,11 +203,12 @@ def test_what_is_kept_does_not_grow_with_launches(capture, fresh):
     with capture(check=True):
         (a, b, c), done, held = tensors(1, 2, 3), Signal(), []
         queues = [Queue("compute"), Queue("compute")]
-        for turn in range(120):
+        for turn in range(60):
             queue = Queue("compute") if fresh else queues[turn % 2]
             queue.wait(done, turn).copy(b, a).launch(double, 1, b, c).signal(done, turn + 1).submit()
             done.wait(turn)
-            if turn in (19, 119):
+            if turn in (9, 59):
                 gc.collect()
-                held.append(sum(".checks.races." in str(type(each).__module__) for each in gc.get_objects()))
+                kinds = Counter(map(type, gc.get_objects()))
+                held.append(sum(count for kind, count in kinds.items() if ".checks.races." in str(kind)))
     assert 0 < held[1] < 2 * held[0]

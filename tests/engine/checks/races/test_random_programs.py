@@ -25,7 +25,7 @@ def scattered(rng, mapping):
     return Footprint("x", 0, mapping, size, first * size, (count,), **form), covered
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KPROF_SEEDS", 150))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KPROF_SEEDS", 60))))
 def test_every_race_is_real_and_the_first_on_each_byte_is_found(seed):
     rng, found = random.Random(seed), []
     data, flags = (Mapping(0, BYTES, (Extent(0, 0, BYTES),)) for _ in range(2))

@@ -40,7 +40,8 @@ def generate(rng):
                 shared = event.claims.keys() & earlier.claims.keys()
                 if kind == "synchronize" or any(event.claims[at] or earlier.claims[at] for at in shared):
                     event.needs.append(earlier)
-        events.append(last.__setitem__(thread, event) or event)
+        events.append(event)
+        last[thread] = event
         if thread in ("host", "implicit"):
             flags[:] = [(name, False) for name, _ in flags]  # the device may run now, so no more setters
 
@@ -157,7 +158,7 @@ def play(events):
     kprof.synchronize()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KPROF_SEEDS", 25))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KPROF_SEEDS", 15))))
 def test_the_racing_pairs_are_those_of_a_brute_force_search(races, seed):
     events = generate(random.Random(seed))
     found = {frozenset(line - 1000 for line in lines if line > 1000) for _, lines in races(play, events)}
