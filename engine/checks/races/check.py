@@ -147,9 +147,12 @@ class RaceCheck(Monitor):
     # The host
 
     def host_calls(self, site: Site) -> None:
-        for footprint in self._arrays.written():
+        """Its writes since the last call count as one, which releases: a kernel may spin on a flag among them."""
+        written = list(self._arrays.written())
+        tick = self._order.host_steps() if written else 0
+        for footprint in written:
             access = Access(Party(clocks.HOST, "", site.line, is_seen_later=True), "write", footprint.name, site.line)
-            new, changed = Print(self._order.host_steps(), access), partial(np.ones, footprint.shape, bool)
+            new, changed = Print(tick, access, self._order.host), partial(np.ones, footprint.shape, bool)
             self._trails.access(new, footprint, self._order.host, changed)
 
     def host_resumes(self) -> None:

@@ -32,7 +32,8 @@ class Trails:
         """It follows `clock`, and whatever else `follows` says. `changed` gives the lanes that a write changes."""
         access, mapping = new.access, footprint.mapping
         for queue, kind, trail in self._unknown(access.party.queue, mapping, clock):
-            if kind in CONFLICTS[access.kind]:
+            polls_host = "atomic read" in (kind, access.kind) and clocks.HOST in (queue, access.party.queue)
+            if kind in CONFLICTS[access.kind] and not polls_host:
                 differs = changed if kind == access.kind else _unknown_change
                 met = trail.meets(footprint, clock.get(queue, 0), differs)
                 self._worst(
@@ -59,10 +60,12 @@ class Trails:
         return any(kind == "write" for _, kind, _ in self._unknown(queue, mapping, clock))
 
     def released(self, queue: str, footprint: Footprint, clock: Clock) -> Clock:
-        """What other queues' atomics have left for one that acquires."""
+        """What other queues' atomics, and the host's writes, have left for one that acquires."""
         found = clocks.NOTHING
         for other, kind, trail in self._unknown(queue, footprint.mapping, clock):
-            for earlier, _ in trail.meets(footprint, clock.get(other, 0), _unknown_change) if kind == "atomic" else ():
+            if kind != "atomic" and other != clocks.HOST:
+                continue
+            for earlier, _ in trail.meets(footprint, clock.get(other, 0), _unknown_change):
                 found = clocks.join(found, earlier.released or clocks.NOTHING)
                 break  # the last knows all that those before it did
         return found

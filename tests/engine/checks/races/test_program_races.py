@@ -152,9 +152,27 @@ def flag_between_queues(right):
     assert out.tolist() == again.tolist() == [7] * 8
 
 
+def flag_from_the_host(right):
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def consume(data, flag, out, SEM: tl.constexpr):
+        while tl.atomic_load(flag, sem=SEM) == 0:
+            pass
+        tl.store(out, tl.load(data))
+
+    data, flag, out = np.zeros(1, np.int32), np.zeros(1, np.int32), zeros(1)
+    mapped = Tensor.mapped(data), Tensor.mapped(flag)
+    Queue("compute").launch(consume, (1,), *mapped, out, "acquire" if right else "relaxed").submit()
+    data[0], flag[0] = 7, 1
+    kprof.synchronize()
+    assert out.item() == 7
+
+
 PATTERNS = [
     *(layer_norm_lock, split_k, last_block_done, stream_k, look_back),
-    *(tile_lock, in_place_stencil, flag_between_queues),
+    *(tile_lock, in_place_stencil, flag_between_queues, flag_from_the_host),
 ]
 
 
