@@ -43,6 +43,7 @@ def change_rows(path: Path, choices: Choices) -> None:
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute("PRAGMA synchronous = OFF")
         db.execute("PRAGMA journal_mode = OFF")
+        db.set_progress_handler(lambda: True, 1_000_000)  # a table may by now be a view without end
         for _ in range(1 + choices.below(3)):
             with contextlib.suppress(
                 sqlite3.Error, TraceError, ValueError, TypeError

@@ -4,6 +4,7 @@ A target takes bytes, and raises if kprof does wrong with them. The name of a `c
 runs that input again. tests/test_fuzz.py gives the same targets seeded bytes, without atheris.
 """
 
+import random
 import sys
 import tempfile
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import atheris
 
 # libFuzzer takes the last of each, so the user's own come after these.
-OPTIONS = ["-max_len=256", "-len_control=0", "-timeout=30", "-rss_limit_mb=2000", "-print_final_stats=1"]
+OPTIONS = ["-max_len=96", "-len_control=0", "-timeout=30", "-rss_limit_mb=2000", "-print_final_stats=1"]
 
 
 def main() -> None:
@@ -22,7 +23,12 @@ def main() -> None:
     folder = Path(__file__).parents[1] / "build" / "fuzz"  # libFuzzer leaves without cleaning up
     folder.mkdir(parents=True, exist_ok=True)
     target = TARGETS[sys.argv[1]](Path(tempfile.mkdtemp(dir=folder)))
-    atheris.Setup([sys.argv[0], *OPTIONS, f"-artifact_prefix={folder}/", *sys.argv[2:]], lambda data: target(data))
+    corpus = folder / sys.argv[1]  # kept for the next campaign
+    corpus.mkdir(exist_ok=True)
+    for seed in range(16):
+        (corpus / f"seed{seed}").write_bytes(random.Random(-1 - seed * 1009).randbytes(64))
+    given = sys.argv[2:] + [str(corpus)] * all(word.startswith("-") for word in sys.argv[2:])
+    atheris.Setup([sys.argv[0], *OPTIONS, f"-artifact_prefix={folder}/", *given], lambda data: target(data))
     atheris.Fuzz()
 
 

@@ -165,14 +165,17 @@ def screen(folder: Path) -> Callable[[bytes], None]:
 
     async def browse(trace: Trace, choices: Choices) -> None:
         async with KprofApp(trace).run_test(size=(120, 30)) as pilot:
-            for view in "12345678":
-                for key in (view, choices.of(KEYS), choices.of(KEYS)):
-                    if not (pilot.app.unreadable or trace.verdict.damage):
-                        pilot.app.simulate_key(key)
-                        await asyncio.sleep(0.05)  # `pilot.pause` would wait long for an app that has ended
-                if pilot.app.screen_stack:
-                    shown = "".join(strip.text for strip in pilot.app.screen._compositor.render_strips())
-                    assert not CONTROL.search(shown), "a control character is on the screen"
+            app = pilot.app
+            for key in (key for view in "12345678" for key in (view, choices.of(KEYS), choices.of(KEYS))):
+                app.simulate_key(key)
+                settled = asyncio.create_task(pilot.pause(0))
+                while not (ended := app.unreadable or trace.verdict.damage or app.return_code) and not settled.done():
+                    await asyncio.sleep(0.005)
+                if ended:
+                    settled.cancel()  # it would wait long
+                    return
+                shown = "".join(strip.text for strip in app.screen._compositor.render_strips())
+                assert not CONTROL.search(shown), "a control character is on the screen"
 
     def target(data: bytes) -> None:
         with _copy(sound, folder, choices := Choices(data)) as path:
