@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test test-tui test-slow lint bench screenshots clean
+.PHONY: demo test test-tui test-slow lint bench fuzz screenshots clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/kprof demo
@@ -34,8 +34,15 @@ bench: $(VENV)/.has-dev
 	PYTHONPATH=build/triton $(BIN)/python benchmarks/triton_speed.py
 	$(BIN)/python benchmarks/placement.py $(PLACEMENT_PROBLEMS)
 	$(if $(TRITONBENCH),$(BIN)/python benchmarks/tritonbench.py $(TRITONBENCH))
+	$(BIN)/python benchmarks/checks.py
+	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/debugger.py
+
+FUZZ_SECONDS ?= 60
+fuzz: $(VENV)/.has-fuzz
+	for target in rows pages screen device placement breakpoint; do \
+	  $(BIN)/python fuzz/run.py $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; done
 
 screenshots: $(VENV)/.has-base
 	$(BIN)/python screenshots/make.py

@@ -62,8 +62,8 @@ def times(finding: schema.Finding) -> str:
 
 
 def finding_lines(trace: Trace, most: int | None = None) -> list[str]:
-    """Errors first."""
-    lines, findings = [], sorted(trace.findings, key=lambda finding: finding.severity != "error")
+    """Errors first, and then by time."""
+    lines, findings = [], sorted(trace.findings, key=lambda finding: (finding.severity != "error", finding.time_ps))
     for finding in findings[:most]:
         first, *rest = finding.message.split("\n")
         lines += [f"  {finding.severity}: {finding.kind}{times(finding)}: {first}", *(f"  {line}" for line in rest)]

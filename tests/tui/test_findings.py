@@ -41,7 +41,7 @@ async def test_each_finding_is_listed_explained_and_gone_to(debug, recorded):
             assert ui.row("FindingsPane", "›").startswith(listed)
             assert " ".join(finding.message.split()) in " ".join(ui.text("ExplanationPane").replace("│", "").split())
             code = ui.trace.file_text(where.file).splitlines()[where.line - 1]
-            assert ui.row("ExcerptsPane", "▶") == " ".join(f"{where.line} ▶ {code}".split())
+            assert ui.row("ExcerptsPane", f"{where.line} ▶") == " ".join(f"{where.line} ▶ {code}".split())
 
             await ui.press("enter")
             assert ui.cursor[1] == finding.time_ps - bool(finding.launch_id)
