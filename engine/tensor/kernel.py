@@ -30,7 +30,6 @@ from kprof.engine.tensor.bindings import Bindings, Callee
 from kprof.engine.tensor.registry import Registry
 
 
-
 @dataclass(frozen=True)
 class _TensorArg:
     """Stands for a tensor among a launch's arguments, which must not keep it alive."""
