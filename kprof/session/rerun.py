@@ -87,6 +87,7 @@ class Rerun:
             self._folder = tempfile.TemporaryDirectory(prefix="kprof-")
             output = Path(self._folder.name, "again.kprof")
             request = self._shown or self._request()
+            _check_is_here(request.folder, request.script)
             self._script = LiveScript(replace(request, output=str(output), until=(time_ps, kernel)))
             return self._script, output
 
@@ -98,8 +99,7 @@ class Rerun:
         if command is None:
             raise Unavailable("This trace was not made by `kprof run`, so there is no script to run again.")
         folder, script, device, *args = command
-        if not os.path.isdir(folder) or not os.path.isfile(os.path.join(folder, script)):
-            raise Unavailable(f"Its script, {os.path.join(folder, script)}, is not on this machine.")
+        _check_is_here(folder, script)
         return Request(
             script=script,
             args=args,
@@ -113,6 +113,11 @@ class Rerun:
             inputs=inputs,
             dims=dims,
         )
+
+
+def _check_is_here(folder: str, script: str) -> None:
+    if not os.path.isdir(folder) or not os.path.isfile(os.path.join(folder, script)):
+        raise Unavailable(f"Its script, {os.path.join(folder, script)}, is not on this machine.")
 
 
 def _differs(path: str, kept: str) -> bool:
