@@ -173,7 +173,8 @@ class Mirror:
 
     def fetch(self) -> None:
         """Bring its values to the host."""
-        if not self.on_host:
+        storage = self._storage()  # held here, as the download may collect garbage
+        if not self.on_host and storage is not None:
             assert self.device is not None
             node = self.device.node
             check = undefined_check()
@@ -203,6 +204,9 @@ class Mirror:
 
     def hand_back(self) -> None:
         """The recording is over. What never had values is NaN, and what had some before keeps those."""
+        storage = self._storage()  # held here, as a fetch may collect garbage
+        if storage is None:
+            return
         try:
             self.fetch()
         except Exception:
