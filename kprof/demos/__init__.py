@@ -24,7 +24,7 @@ DEMOS = {
     "softmax": Demo("softmax", "a tile kernel with a bug, for the tutorial"),
     "out-of-bounds": Demo("faults/out_of_bounds", "a Triton store with no mask"),
     "deadlock": Demo("faults/deadlock", "two queues that wait for each other"),
-    "out-of-memory": Demo("faults/out_of_memory", "a loop that keeps its activations", no_values=True),
+    "out-of-memory": Demo("faults/out_of_memory", "a loop that keeps its caches", no_values=True),
     "race": Demo("faults/race", "a missing wait that this run's timing hides", check=True),
     "undefined-read": Demo("faults/undefined_read", "a maximum over masked lanes", check=True),
     "overflow": Demo("faults/overflow", "a 32-bit offset that wraps", check=True, no_values=True),

@@ -13,7 +13,7 @@ from kprof.trace.report import report
 CULPRITS = {
     "out-of-bounds": "tl.store(out + at",
     "deadlock": "loader.wait(used",
-    "out-of-memory": "(weights * step).relu()",
+    "out-of-memory": "cache = Tensor.empty(",
     "race": "copy(staged, batch)",
     "undefined-read": "values = tl.load(",
     "overflow": "start = row * stride",

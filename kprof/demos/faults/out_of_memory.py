@@ -1,4 +1,4 @@
-"""A loop that keeps each step's activations, where it only needs their mean. It runs with --no-values."""
+"""A loop that keeps each request's key-value cache, where it only needs the answer. It runs with --no-values."""
 
 import sys
 
@@ -7,9 +7,10 @@ from kprof import Tensor
 FIXED = "--fixed" in sys.argv
 
 if __name__ == "__main__":
-    weights = Tensor.ones((1 << 14, 1 << 14)).realize()
-    history = []
-    for step in range(80):
-        activations = (weights * step).relu()
-        history.append(activations.mean().realize() if FIXED else activations.realize())
-    print("steps:", len(history))
+    prompt, served = Tensor.ones((16, 4096)).realize(), []
+    for _ in range(40):
+        cache = Tensor.empty((3 << 16, 4096))
+        cache[:16] = prompt
+        answer = cache[:16].sum().realize()
+        served.append(answer if FIXED else (answer, cache))
+    print("requests:", len(served))

@@ -9,7 +9,7 @@ from kprof import Queue, Signal, Tensor, host, ir
 
 
 @kprof.kernel
-def double(src, dst, tl):
+def twice(src, dst, tl):
     at = tl.program_id(0) * 256
     tl.store(dst + at, tl.load(src + at, (64,)) * 2)
 
@@ -34,14 +34,14 @@ def test_a_missing_wait_is_found_although_the_copy_is_long_done(races, this_line
         Queue("copy", "loader").copy(b, a).signal(ready, 1).submit()
         for _ in range(20):
             assert not late.value  # which takes time
-        Queue("compute", "worker").wait(ready, waits).launch(double, 4, b, c).submit()
+        Queue("compute", "worker").wait(ready, waits).launch(twice, 4, b, c).submit()
         kprof.synchronize()
 
-    copied, launched, loaded = this_line() - 6, this_line() - 3, double.function.__code__.co_firstlineno + 3
+    copied, launched, loaded = this_line() - 6, this_line() - 3, twice.function.__code__.co_firstlineno + 3
     assert not races(script, 1, **options)
     ((finding, lines),) = races(script, 0, **options)
     assert (finding.severity, finding.repeats, lines) == ("error", 3, [loaded, copied, launched])
-    for words in ("program 0 of kernel 1 (double) on queue worker", "reads src[0]", "a copy on queue loader writes"):
+    for words in ("program 0 of kernel 1 (twice) on queue worker", "reads src[0]", "a copy on queue loader writes"):
         assert words in finding.message
 
 
@@ -160,7 +160,7 @@ def test_a_host_function_races_by_what_it_reads_and_writes(severities, through, 
 def test_the_host_may_change_a_mapped_array_until_it_lets_the_queue_go(races, when, at, count):
     def script():
         (out,), array, go, done = tensors(0), np.zeros(256, np.float32), Signal(), Signal()
-        Queue("compute").wait(go, 1).launch(double, 2, Tensor.mapped(array), out).signal(done, 1).submit()
+        Queue("compute").wait(go, 1).launch(twice, 2, Tensor.mapped(array), out).signal(done, 1).submit()
         array[at] += when == "before"
         go.set(1)
         array[at] += when == "during"
@@ -175,8 +175,8 @@ def test_the_host_may_change_a_mapped_array_until_it_lets_the_queue_go(races, wh
 def test_two_mappings_of_one_array_are_the_same_bytes(severities, start, expected):
     def script():
         (a, b), array = tensors(1, 2), np.zeros(256, np.float32)
-        Queue("compute").launch(double, 2, a, Tensor.mapped(array[:128])).submit()
-        Queue("compute").launch(double, 2, b, Tensor.mapped(array[start : start + 128])).submit()
+        Queue("compute").launch(twice, 2, a, Tensor.mapped(array[:128])).submit()
+        Queue("compute").launch(twice, 2, b, Tensor.mapped(array[start : start + 128])).submit()
         kprof.synchronize()
 
     assert severities(script) == expected
@@ -187,7 +187,7 @@ def test_implicit_work_replays_and_reused_memory_need_no_signal(races):
         step, array = kprof.jit(lambda x: ((x * 2).softmax(axis=-1) + 1).realize()), np.ones(256, np.float32)
         for _ in range(6):
             a, b = step(Tensor(array)), Tensor.empty(256)
-            Queue("compute").launch(double, 4, a, b).submit()
+            Queue("compute").launch(twice, 4, a, b).submit()
             total = step(b).sum().item()
             mapped = Tensor.mapped(array)
             mapped += total
@@ -205,7 +205,7 @@ def test_what_is_kept_does_not_grow_with_launches(capture, fresh):
         queues = [Queue("compute"), Queue("compute")]
         for turn in range(60):
             queue = Queue("compute") if fresh else queues[turn % 2]
-            queue.wait(done, turn).copy(b, a).launch(double, 1, b, c).signal(done, turn + 1).submit()
+            queue.wait(done, turn).copy(b, a).launch(twice, 1, b, c).signal(done, turn + 1).submit()
             done.wait(turn)
             if turn in (9, 59):
                 gc.collect()

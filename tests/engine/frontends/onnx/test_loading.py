@@ -9,7 +9,7 @@ import pytest
 from kprof.engine.frontends.model import ModelError
 from kprof.engine.frontends.onnx.loading import load
 
-WEIGHT = np.random.default_rng(0).standard_normal((512, 512)).astype(np.float32)
+WEIGHT = np.random.default_rng(0).standard_normal((512, 2048)).astype(np.float32)
 X = np.ones((2, 512), np.float32)
 
 
