@@ -13,7 +13,7 @@ from pathlib import Path
 from textual.app import App
 from textual.pilot import Pilot
 
-import kprof
+from kprof.demos import DEMOS
 from kprof.session.live import LiveScript
 from kprof.session.request import Request
 from kprof.session.rerun import Rerun
@@ -34,7 +34,6 @@ class Shot:
     keys: tuple[tuple[str, ...], ...]
     theme: str = "kprof-dark"
     breakpoints: tuple[str, ...] = ()
-    device: str = "npu"
     animate: bool = False
 
 
@@ -44,7 +43,7 @@ SHOTS = [
     Shot("step.svg", "transformer", ((*GELU, "p", "n"),)),
     Shot("attention.svg", "attention", (("s", "s", "s"),)),
     Shot("pipeline.svg", "pipeline", (("n", "n"),), theme="kprof-light"),
-    Shot("parallel.svg", "parallel", ((*"/all_reduce", "enter", "p", "n"),), device="npu-x4"),
+    Shot("parallel.svg", "parallel", ((*"/all_reduce", "enter", "p", "n"),)),
     Shot("timeline.svg", "transformer", ((*GELU, "2", "k"),)),
     Shot("memory.svg", "transformer", ((*GELU, "3", "down"),)),
     Shot(
@@ -55,6 +54,7 @@ SHOTS = [
     ),
     Shot("values.svg", "softmax", (("5",),), breakpoints=("nan",)),
     Shot("profile.svg", "transformer", ((*GELU, "6"),)),
+    Shot("findings.svg", "race", (("7",),)),
     Shot("compile.svg", "transformer", ((*GELU, "8"),)),
 ]
 
@@ -62,9 +62,10 @@ SHOTS = [
 @contextlib.asynccontextmanager
 async def debugging(shot: Shot, folder: str) -> AsyncIterator[Pilot[None]]:
     """The debugger on a demo that has ended, or has met a breakpoint."""
-    path, script = Path(folder, f"{shot.demo}.kprof"), Path(kprof.__file__).with_name("demos") / f"{shot.demo}.py"
-    options = {"device": shot.device, "overrides": {}, "values": "whole", "breakpoints": list(shot.breakpoints)}
-    with LiveScript(Request(script=str(script), args=[], output=str(path), debugged=True, **options)) as run:
+    path, demo = Path(folder, f"{shot.demo}.kprof"), DEMOS[shot.demo]
+    options = {"device": demo.device or "npu", "overrides": {}, "values": "whole", "check": demo.check}
+    options |= {"breakpoints": list(shot.breakpoints), "debugged": True}
+    with LiveScript(Request(script=str(demo.path), args=[], output=str(path), **options)) as run:
         if not run.next_pause():
             run.wait()
         with Trace(path) as trace:
