@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from kprof.trace import breakpoints
+
 RUNS = {"rows": 20, "pages": 10, "device": 60, "placement": 1000, "breakpoint": 60, "screen": 3}
 
 
@@ -22,3 +24,9 @@ def test_seeded_inputs_are_handled_or_refused(name, tmp_path, monkeypatch):
         except Exception as error:
             error.add_note(f"with seed {seed}")
             raise
+
+
+@pytest.mark.parametrize("spec", ["kernel:a\0b", "a\0.py:3", "write:\0", "signal:a\0>=1"])
+def test_no_form_of_breakpoint_takes_a_nul(spec):
+    with pytest.raises(ValueError, match="is no breakpoint"):
+        breakpoints.parse(spec)

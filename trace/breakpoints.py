@@ -47,6 +47,8 @@ class Hit(NamedTuple):
 def parse(spec: str) -> Breakpoint:
     """Raises `ValueError`, with a message for the user."""
     spec = spec.strip()
+    if "\0" in spec:
+        raise ValueError(f"{spec!r} is no breakpoint: write {FORMS}")
     prefix, colon, rest = (part.strip() for part in spec.partition(":"))
     if match := _SIGNAL.fullmatch(spec):
         return Breakpoint("signal", match[1], int(match[2]))
@@ -56,7 +58,7 @@ def parse(spec: str) -> Breakpoint:
         return Breakpoint("write" if prefix == "write" else "kernel", rest)
     if (match := _LINE.fullmatch(spec)) and int(match[2]):
         return Breakpoint("line", match[1], int(match[2]))
-    if not spec or colon or "\0" in spec:
+    if not spec or colon:
         raise ValueError(f"{spec!r} is no breakpoint: write {FORMS}")
     return Breakpoint("nan") if spec == "nan" else Breakpoint("kernel", spec)
 

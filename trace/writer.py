@@ -26,6 +26,7 @@ from kprof.trace.store import partial_path as partial_path
 Key = tuple[type, object]
 
 _COMMIT_SECONDS = 0.25
+_PATIENCE_SECONDS = 3.0  # for an extra commit, on a loaded machine
 _HELD_SECONDS = 0.7  # how old rows may get while a forecast stands in for them
 _HURRIED_SHARE, _HURRIED_SECONDS = 0.01, 0.05  # of a run's time that extra commits may take, and how much at once
 _ASIDE = (schema.Meta, schema.Output, schema.Stop)  # rows that change nothing that a forecast says
@@ -176,11 +177,11 @@ class Writer(Recorder):
     def hurry(self) -> None:
         """Commit now, before code that may crash or keep the interpreter's lock, unless that is done too often."""
         began = time.monotonic()
-        if began > self._hurried_until and not self._is_copy:
+        if began > self._hurried_until and not self._is_copy and self._thread.is_alive():
             done = threading.Lock()
             done.acquire()
             self._orders.put(done)  # the thread commits, as no Ctrl+C lands there
-            done.acquire(timeout=_COMMIT_SECONDS)
+            done.acquire(timeout=_PATIENCE_SECONDS)
             spent = min(time.monotonic() - began, _HURRIED_SECONDS / 3)  # any more was for rows that were due anyway
             earliest = max(self._hurried_until, began - _HURRIED_SECONDS / _HURRIED_SHARE)
             self._hurried_until = earliest + spent / _HURRIED_SHARE

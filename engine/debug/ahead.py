@@ -18,8 +18,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from kprof.engine.core.site import is_library, is_own
-from kprof.engine.debug import rehearsal
+from kprof.engine.debug import forking, rehearsal
 from kprof.engine.runtime.runtime import Runtime
 from kprof.trace import schema
 from kprof.trace.writer import Forecast, Writer
@@ -27,6 +26,7 @@ from kprof.trace.writer import Forecast, Writer
 SIGNAL = signal.SIGURG  # scripts have no use for it, and a stray one is ignored
 _TICK_SECONDS = 0.1
 _TICKS = 4  # for which the script has to leave work waiting, and between two forks
+_HOLD_SECONDS = 1.0
 _FORK_SHARE = 0.1  # of the script's time, at most
 
 
@@ -43,6 +43,7 @@ class Ahead:
         self._latest: tuple[Forecast, int] | None = None  # with the ops that were held back then
         self._copies: set[int] = set()
         self._not_before = 0.0
+        self._bystanders = forking.Bystanders()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -51,7 +52,9 @@ class Ahead:
         def handle(number: int, frame: FrameType | None) -> None:
             if self._asked:
                 self._asked = False
-                if _is_in_script(frame):
+                if self._forking.acquire(timeout=_HOLD_SECONDS):  # the script stays out of a fork by another thread
+                    self._forking.release()
+                if forking.can_fork_in(frame):
                     self.look()
             elif callable(before):
                 before(number, frame)
@@ -81,7 +84,7 @@ class Ahead:
                 return
             with contextlib.ExitStack() as stack, contextlib.suppress(OSError):  # there may be no memory for a copy
                 stack.push(lock)
-                if self._has_work():
+                if self._has_work() and self._bystanders.are_idle(self._script):
                     self._fork()
         finally:
             self._forking.release()
@@ -100,6 +103,7 @@ class Ahead:
         while not self._over.wait(_TICK_SECONDS):
             if self._latest and self._latest[0].dropped:
                 self._end_copies()
+            self._bystanders.tick(self._script)
             was, elsewhere = elsewhere, self._others_cpu_seconds()
             if self._driver.driving or not self._script_is_outside():
                 continue
@@ -110,11 +114,10 @@ class Ahead:
                 self._asked = True
                 _thread.interrupt_main(SIGNAL)  # unlike a real signal, this cuts no system call short
             elif self._driver.machine.executions:  # only their own thread can resume greenlets
-                if self._asked:
+                if self._asked and forking.resumes_after_signal(self._script):
                     signal.pthread_kill(self._script, SIGNAL)
             # The script is in one long call. A fork from here is safe unless that has a pool of threads at work.
             elif elsewhere - was < _TICK_SECONDS / 10:
-                self._asked = False
                 self.look()
 
     def _script_is_outside(self) -> bool:
@@ -177,13 +180,6 @@ class Ahead:
         for pid in list(self._copies):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-
-
-def _is_in_script(frame: FrameType | None) -> bool:
-    """Whether the innermost code that is no library's is the user's, so that kprof is in the middle of nothing."""
-    while frame and not is_own(frame) and is_library(frame.f_code.co_filename):
-        frame = frame.f_back
-    return not (frame and is_own(frame) and frame.f_code.co_name != "input")  # the console wraps that one
 
 
 def _fork_quietly() -> int:

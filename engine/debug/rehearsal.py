@@ -128,6 +128,8 @@ def _cut_off(pipe: int, leave: Callable[[], None]) -> None:
     gc.freeze()  # nor may the finalisers of the script's garbage run here
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(OSError):  # if memory runs out, the system should end the copy and not the run
+        Path("/proc/self/oom_score_adj").write_text("1000")
     signal.set_wakeup_fd(-1)
     for number in signal.valid_signals():
         if callable(signal.getsignal(number)):

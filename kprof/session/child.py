@@ -24,7 +24,7 @@ from kprof.session.tracebacks import format_error
 from kprof.trace.errors import TraceError
 from kprof.trace.text import printable_lines
 
-_GRACE_SECONDS = 3.0
+_GRACE_SECONDS, _CLOSING_SECONDS = 3.0, 10.0
 
 
 def main() -> int:
@@ -50,7 +50,7 @@ def main() -> int:
         with run.active(until_exit=True):
             _interrupt_on_signals(run)
             control.sendall(f"{READY}\n".encode())
-            threading.Thread(target=_end_with_parent, args=(debugger,), name="kprof-control", daemon=True).start()
+            threading.Thread(target=_end_with_parent, args=(debugger, run), name="kprof-control", daemon=True).start()
             if model:
                 model.run(run)
             else:
@@ -125,8 +125,10 @@ def _interrupt_soon() -> None:
     os.kill(os.getpid(), signal.SIGINT)
 
 
-def _end_with_parent(debugger: Control) -> None:
+def _end_with_parent(debugger: Control, run: Recording) -> None:
     debugger.listen()
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(_GRACE_SECONDS)
+    if run.closing:  # a large trace takes a while
+        time.sleep(_CLOSING_SECONDS)
     os._exit(1)

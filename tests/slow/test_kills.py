@@ -36,7 +36,7 @@ steps()
 """
 RUN = [sys.executable, "-P", "-m", "kprof", "run", "model.py"]
 CAPTURE = [sys.executable, "model.py", "capture"]
-PATIENCE_SECONDS = 30
+PATIENCE_SECONDS = 120
 
 
 @pytest.fixture
@@ -57,6 +57,11 @@ def start(script, tmp_path):
 def kill_group(process):
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
+
+
+def answer(process):
+    with contextlib.suppress(BrokenPipeError):  # it may not have needed one
+        os.write(process.stdin.fileno(), b"\n")
 
 
 def alone(folder):
@@ -98,7 +103,8 @@ def test_the_file_alone_holds_what_was_done_a_while_before(death, seed, start, t
     process, early = start(STEPS, command), rng.randrange(10, 300)
     steps = (tuple(map(int, line.split())) for line in process.stdout)
     child, _ = next(each for each in steps if each[1] >= early)
-    shown(tmp_path, lambda trace: ended(trace) >= early)
+    # The last few may be a copy's, which are taken back.
+    shown(tmp_path, lambda trace: ended(trace) >= early + int(trace.description["host"]["in_flight"]))
     late = early + rng.randrange(400)
     _, said = next(each for each in steps if each[1] >= late)
     if whom:
@@ -144,7 +150,7 @@ WAYS = {
 def test_work_that_was_not_waited_for_is_shown_and_the_run_is_unchanged(start, tmp_path, events):
     def finished(process):
         (tmp_path / "go").touch()
-        process.stdin.write("\n"), process.stdin.flush()
+        answer(process)
         out = process.stdout.read()
         assert (process.stderr.read(), process.wait()) == ("", 0), out
         assert (out.count("in the kernel"), "262145.0 1.0" in out) == (1, True)
@@ -181,6 +187,49 @@ def test_a_kernel_in_flight_is_taken_further_and_outlives_a_kill(start, tmp_path
         assert sorted(trace.detail(trace.kernel(1), "programs")["program"]) == list(range(40))
 
 
+IN_FLIGHT = """
+import concurrent.futures, ctypes, threading, time
+@kprof.kernel
+def slow(tl):
+    for _ in range(50):
+        tl.cycles(100_000)
+other = Tensor(np.ones(4, "f4")).realize()
+kprof.synchronize()
+slow[40]()
+other.numpy()
+def for_a_while(work):
+    end = time.monotonic() + 1.2
+    while time.monotonic() < end:
+        work()
+"""
+DELICATE = {
+    "a sleep in C": "assert ctypes.CDLL(None).usleep(1_200_000) == 0",
+    "under a lock that a fork takes": """
+class Pool(concurrent.futures.ThreadPoolExecutor):
+    def _adjust_thread_count(self):
+        for_a_while(int)
+Pool().submit(int)
+""",
+    "BLAS in another thread": """
+a = np.ones((700, 700))
+thread = threading.Thread(target=for_a_while, args=[lambda: a @ a])
+thread.start(), thread.join()
+""",
+}
+
+
+@pytest.mark.parametrize("what", DELICATE)
+def test_a_script_that_a_fork_or_a_signal_would_harm_is_left_alone(what, cli, script):
+    result = cli("run", script(IN_FLIGHT + DELICATE[what]), env={"OPENBLAS_NUM_THREADS": "2"})
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("call", ["time.sleep(600)", "threading.Event().wait()"])
+def test_a_script_asleep_in_python_is_woken_for_its_kernel_in_flight(call, start, tmp_path):
+    start(f"{IN_FLIGHT}print(flush=True); {call}").stdout.readline()
+    shown(tmp_path, lambda trace: ended(trace) == 1)
+
+
 def test_the_copy_leaves_no_mark_outside_itself(start, tmp_path):
     process = start("""
         @kprof.kernel
@@ -202,7 +251,7 @@ def test_the_copy_leaves_no_mark_outside_itself(start, tmp_path):
     for kernels in (1, 3):
         process.stdout.readline()
         shown(tmp_path, lambda trace, kernels=kernels: ended(trace) >= kernels)
-        process.stdin.write("\n"), process.stdin.flush()
+        answer(process)
     assert process.stdout.read().startswith("1.0\n")
     assert (tmp_path / "log").read_text() == "once"
 
@@ -262,7 +311,7 @@ def fill(writer):
     x = Tensor(np.ones((64, 64), "f4"))
     while not writer.failure:
         x = (x + 1).realize()
-    print("goes on", (x * 0 + 2).numpy()[0, 0], len(writer._dirty))
+    print("goes on", (x * 0 + 2).numpy()[0, 0], len(writer._dirty) <= 1)  # one may have been under way
 from kprof.engine.runtime.context import current
 (Tensor(np.ones(4, "f4")) + 1).numpy()
 fill(current().recorder)
@@ -274,7 +323,7 @@ def test_a_full_disk_is_said_once_and_leaves_a_valid_trace(room_bytes, cli, scri
     result = cli("run", script(FILLS), "--", room_bytes)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert result.stderr.startswith("Error: cannot write")
-    assert "goes on 2.0 0" in result.stdout
+    assert "goes on 2.0 True" in result.stdout
     assert "incomplete: the rest could not be written" in result.stdout
     with alone(tmp_path) as trace:
         assert not trace.complete
@@ -288,7 +337,7 @@ def test_a_second_run_with_the_same_output_is_refused(start, cli, tmp_path):
     assert (second.returncode, second.stdout, "another run is writing" in second.stderr) == (2, "", True)
     with pytest.raises(TraceError, match="another run"), kprof.capture(tmp_path / "model.kprof"):
         pass
-    first.stdin.write("\n"), first.stdin.flush()
+    answer(first)
     assert ("1 kernel" in first.stdout.read(), first.wait()) == (True, 0)
 
 

@@ -33,6 +33,11 @@ SCHEMAS = {
     "ALTER TABLE launches ADD COLUMN more AS (zeroblob(999999999))": "table launches is not",
     "CREATE TRIGGER t AFTER UPDATE ON meta BEGIN DELETE FROM launches; END": "trigger t",
     "ALTER TABLE launches DROP COLUMN ops_id": "table launches is not",
+    "DROP TABLE names; CREATE VIEW [NAMES](id, text) AS SELECT 1, 2": "view NAMES",
+    "CREATE VIEW pragma_page_count AS SELECT 1 AS page_count": "view pragma_page_count",
+    "CREATE TABLE mine (a CHECK (zeroblob(999999999)))": "table mine",
+    "CREATE INDEX mine ON launches (name || name)": "index mine",
+    "CREATE INDEX mine ON launches (name) WHERE (name LIKE name)": "index mine",
     "DROP TABLE findings": "no table findings",
     "DROP INDEX chunks_0": "no index on chunks",
     "PRAGMA user_version = 0": "no format 0",
@@ -95,12 +100,14 @@ def test_a_foreign_schema_or_fact_is_refused_on_opening(changed, large, sql):
         kprof.open(changed(sql))
 
 
-@pytest.mark.parametrize("size", ["small", "large"])
+@pytest.mark.parametrize("size", ["small", "large", "large and sealed anew"])
 @pytest.mark.parametrize("sql", ROWS)
 def test_an_impossible_row_is_refused_and_the_file_left_alone(changed, request, sql, size):
-    if size == "large":
+    if "large" in size:
         request.getfixturevalue("large")
     path = changed(sql)
+    if "sealed" in size:
+        seal(path)
     before = path.read_bytes()
     with pytest.raises(TraceError, match=f"theirs.kprof is damaged: .*({ROWS[sql]})"):
         read_all(path)
@@ -116,13 +123,34 @@ def test_any_flipped_bit_is_refused_or_changes_nothing(changed):
         with contextlib.suppress(TraceError):
             assert read_all(path) == truth
             accepted.append(at)
-    assert accepted == [24, 27, 72, 75, 78]  # these void the seal, and are no part of the data
+    assert accepted == [24, 27, 42, 72, 75, 78, 81]  # these void the seal, and are no part of the data
 
 
 def test_a_change_through_sqlite_voids_the_seal_and_is_read(changed):
     assert is_sealed(changed())
     path = changed("UPDATE launches SET name = 'mine'; ANALYZE; VACUUM")
     assert not is_sealed(path) and '"mine"' in read_all(path)
+
+
+def test_a_users_own_views_tables_and_indexes_change_nothing(changed):
+    truth = read_all(changed())
+    additions = f"""
+        create view slow as {FOREVER} SELECT * FROM n;
+        CREATE INDEX IF NOT EXISTS "by_name" on launches(name, flops DESC);
+        CREATE TABLE notes AS SELECT id, name FROM launches;
+        ANALYZE; PRAGMA journal_mode = WAL
+    """
+    assert read_all(changed(additions)) == truth
+
+
+def test_a_backup_is_read_however_often_it_is_changed(changed, tmp_path):
+    path = changed()
+    commits, copy = int.from_bytes(path.read_bytes()[24:28]), tmp_path / "copy.kprof"
+    with contextlib.closing(sqlite3.connect(path)) as db, contextlib.closing(sqlite3.connect(copy)) as other:
+        db.backup(other)
+        for number in range(commits + 1):
+            other.executescript(f"PRAGMA synchronous = OFF; UPDATE launches SET name = 'mine{number}'")
+            assert not is_sealed(copy)
 
 
 def test_without_a_seal_an_index_that_disagrees_with_its_table_is_found(changed):

@@ -37,6 +37,7 @@ class Verdict:
     """What is known of a file. Several connections to it may share this, so that each check is made once."""
 
     admitted: bool = False
+    sealed: bool = False
     pages_sound: bool = False
     rows_sound: bool = False
     damage: TraceError | None = None  # the first that was met
@@ -76,15 +77,16 @@ class Guard:
 
     def selection(self, kind: Any) -> str:
         """The start of a query whose result is for `rows`."""
-        return _selection(kind, not self.verdict.rows_sound)
+        return _selection(kind, not self.verdict.rows_sound, self.verdict.sealed)
 
     def rows(self, kind: Any, found: list[Any]) -> list[Any]:
+        make = tuple.__new__  # a named tuple's own is Python
         if not found or len(found[0]) == len(kind._fields):
-            return [kind(*row) for row in found]
+            return [make(kind, row) for row in found]
         for row in found:
             if row[-1] is not None:
                 raise self._broken(rules.of_values(kind)[row[-1]], row[0])
-        made = [kind(*row[:-1]) for row in found]
+        made = [make(kind, row[:-1]) for row in found]
         for column in documents.COLUMNS.get(kind, ()):
             self._check_documents(kind, column, {getattr(row, column) for row in made})
         return made
@@ -94,7 +96,7 @@ class Guard:
         if self.verdict.admitted:
             return
         with self.naming_the_file():
-            sealed = status != "running" and not self._db.is_copy and is_sealed(self._path)
+            sealed = self.verdict.sealed = status != "running" and not self._db.is_copy and is_sealed(self._path)
         size_bytes = self.select("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[0][0]
         for table in schema.TABLES.values():
             if table not in _SPARSE:
@@ -157,6 +159,6 @@ class Guard:
 
 
 @functools.cache
-def _selection(kind: Any, checked: bool) -> str:
-    columns = [f"`{name}`" for name in kind._fields] + [rules.first_broken(rules.of_values(kind))] * checked
+def _selection(kind: Any, checked: bool, sealed: bool) -> str:
+    columns = [f"`{name}`" for name in kind._fields] + [rules.first_broken(rules.of_values(kind, sealed))] * checked
     return f"SELECT {', '.join(columns)} FROM {schema.TABLES[kind]}"

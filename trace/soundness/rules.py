@@ -61,10 +61,17 @@ AGREEMENTS = (
 
 
 @functools.cache
-def of_values(kind: Any) -> tuple[Rule, ...]:
-    """Those that a row keeps by itself, even in a run that was killed."""
+def of_values(kind: Any, sealed: bool = False) -> tuple[Rule, ...]:
+    """Those that a row keeps by itself, even in a run that was killed.
+
+    A seal may be forged, so every bound holds with one too. Only a fraction in place of an integer then passes, which
+    takes most of the time to rule out.
+    """
     table = schema.TABLES[kind]
-    found = [Rule(table, _typed(*column), f"has an impossible {column[0]}") for column in get_type_hints(kind).items()]
+    found = [
+        Rule(table, _typed(*column, sealed), f"has an impossible {column[0]}")
+        for column in get_type_hints(kind).items()
+    ]
     if "end_ps" in kind._fields:
         found.append(Rule(table, "end_ps >= start_ps", "ends before it starts"))
     return (*found, *(Rule(table, *rule) for rule in _WITHIN_A_ROW.get(table, ())))
@@ -86,11 +93,14 @@ def first_broken(rules: tuple[Rule, ...]) -> str:
     return f"CASE {' '.join(f'WHEN NOT ({rule.holds}) THEN {at}' for at, rule in enumerate(rules))} END"
 
 
-def _typed(name: str, hint: Any) -> str:
+def _typed(name: str, hint: Any, sealed: bool) -> str:
     base, *optional = get_args(hint) or [hint]
     holds = f"typeof(`{name}`) = '{_SQL_TYPES[base]}'"
     if base is int and name not in _SIGNED:
-        holds += f" AND `{name}` BETWEEN {int(name == 'id')} AND {_MOST.get(name, LARGEST)}"
+        within = f"+`{name}` BETWEEN {int(name == 'id')} AND {_MOST.get(name, LARGEST)}"  # which no text or blob is
+        if sealed:
+            return within if optional else f"({within}) IS TRUE"
+        holds += f" AND {within}"
     if base is float:
         holds += f" AND abs(`{name}`) < 9e999"
     return f"`{name}` IS NULL OR {holds}" if optional else holds

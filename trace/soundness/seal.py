@@ -14,7 +14,7 @@ from typing import BinaryIO
 from kprof.trace.errors import Impossible
 
 _HEADER_BYTES = 100
-_COMMITS, _SEAL = slice(24, 28), slice(72, 84)
+_COMMITS, _SCHEMA_CHANGES, _SEAL = slice(24, 28), slice(40, 44), slice(72, 88)
 _MARK = b"seal"
 _BLOCK_BYTES = 1 << 20
 
@@ -31,7 +31,7 @@ def is_sealed(path: Path) -> bool:
     """Whether it is as its writer left it. Raises `Impossible` if it should be, and is not."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         header = file.read(_HEADER_BYTES)
-        if header[_SEAL].startswith(_MARK + header[_COMMITS]):
+        if header[_SEAL].startswith(_label(header)):
             if header[_SEAL] != _seal_of(header, file):
                 raise Impossible("its bytes have changed since it was written")
             return True
@@ -42,4 +42,9 @@ def _seal_of(header: bytes, rest: BinaryIO) -> bytes:
     checksum = zlib.crc32(header[: _SEAL.start] + header[_SEAL.stop :])
     while block := rest.read(_BLOCK_BYTES):
         checksum = zlib.crc32(block, checksum)
-    return _MARK + header[_COMMITS] + checksum.to_bytes(4, "big")
+    return _label(header) + checksum.to_bytes(4, "big")
+
+
+def _label(header: bytes) -> bytes:
+    """SQLite's backup copies the seal and counts anew, so one count alone would soon be met again."""
+    return _MARK + header[_COMMITS] + header[_SCHEMA_CHANGES]
