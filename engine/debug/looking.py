@@ -18,7 +18,8 @@ from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import is_library, is_own
 from kprof.engine.hcq.watcher import Watcher
 from kprof.engine.runtime.runtime import Runtime
-from kprof.engine.sim.language.tile import Held, Tile
+from kprof.engine.sim.held import Held
+from kprof.engine.sim.language.tile import Tile
 from kprof.engine.sim.language.tl import TileLanguage
 from kprof.engine.sim.program import Program
 from kprof.engine.sim.scratchpad import Slot

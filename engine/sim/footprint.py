@@ -1,6 +1,7 @@
 """The elements that one access of a kernel covers, in the one form that the checks take from every language."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -30,3 +31,10 @@ class Footprint:
         for axis, stride in enumerate(self.strides):
             found += (np.arange(self.shape[axis]) * stride).reshape(-1, *[1] * (len(self.shape) - axis - 1))
         return found + self.address
+
+
+@lru_cache(maxsize=4096)
+def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    """How far strides lead below the first element, and above it."""
+    steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0)

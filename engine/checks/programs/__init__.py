@@ -19,6 +19,8 @@ from kprof.engine.ir.evaluator import Box, Values
 from kprof.engine.ir.threads import Point, describe_thread, program_number
 from kprof.engine.sim.checking import Actor
 from kprof.engine.sim.footprint import Footprint
+from kprof.engine.sim.language.checker import WIDE
+from kprof.engine.sim.marks import wraps
 from kprof.engine.sim.memory import HOST
 
 _REMEMBERED = 64  # clean launches of one program
@@ -91,9 +93,7 @@ class _Launch:
                 f"and not {name}[{element + found.error}]"
             )
 
-        hint = f'compute the offset in 64 bits: use .astype("i64") before the {op.name or op.kind}'
-        if op.kind == "cast":
-            hint = f"keep the offset as an i64, and do not cast it to {op.dtype}"
+        hint = wraps.hint(op.name or op.kind, WIDE, op.dtype.kind == "u" and found.wanted < 0)
         self._report("overflow", message, hint, (found.position, found.access), found.place)
 
     def _race(self, race: Race) -> None:

@@ -10,10 +10,10 @@ from kprof.engine.core.dtypes import Array
 from kprof.engine.ir.evaluator import Box, Values
 from kprof.engine.ir.program import Op, Program
 from kprof.engine.ir.threads import Point, coordinates, first_point, value_at
+from kprof.engine.sim.marks import wraps
 
-_WRAPPING = ("add", "sub", "mul", "neg", "shl", "cast")
-# A wrapped value that goes through any other op, such as `&` or `%`, is taken to be a hash.
-_PASSING = (*_WRAPPING, "floordiv", "where", "minimum", "maximum", "variable", "read", "wrap")
+# The ops whose exact result can be worked out. A wrapped value that goes through any other is taken to be a hash.
+_PASSING = (*wraps.WRAPPING, "floordiv", "where", "minimum", "maximum", "variable", "read", "wrap")
 
 
 class Exact(NamedTuple):
@@ -38,7 +38,7 @@ def _name(op: Op) -> str:
 
 
 def _can_wrap(op: Op) -> bool:
-    return _name(op) in _WRAPPING and op.dtype.kind in "iu" and op.dtype.itemsize < 8
+    return wraps.can_wrap(_name(op), op.dtype)
 
 
 def at_risk(program: Program) -> frozenset[int]:

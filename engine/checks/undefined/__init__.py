@@ -128,10 +128,10 @@ class UndefinedCheck(Monitor):
             lanes = np.ones(footprint.shape, bool)
         else:
             tags, index = _cells(holes, buffer, footprint)
-            if not (found := tags[index]).any():
+            if not np.count_nonzero(found := tags[index]):
                 return None
-            lanes = np.asarray(found.any(-1))
-        point = first_point(lanes)
+            lanes = np.asarray(found[..., 0] != 0 if found.shape[-1] == 1 else found.any(-1))
+        point = (0,) * lanes.ndim if lanes.item(0) else first_point(lanes)
         address = footprint.address + sum(at * by for at, by in zip(point, footprint.strides, strict=False))
         address += 0 if footprint.offsets is None else int(footprint.offsets[point])
         cause = holes.cause_at(address - buffer.address, footprint.itemsize)

@@ -16,6 +16,7 @@ from kprof.engine.frontends.addresses import bytes_at
 from kprof.engine.frontends.triton import types
 from kprof.engine.frontends.triton.types import Shape, dtype
 from kprof.engine.graph.view import View
+from kprof.engine.sim.footprint import reach
 from kprof.engine.tensor.base import TensorBase
 from kprof.engine.tensor.tensor import Tensor
 
@@ -45,13 +46,13 @@ class Layout:
     @property
     def origin(self) -> int:
         """The bytes from its lowest element to its first."""
-        return -sum((n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True) if stride < 0)
+        return -reach(self.shape, self.strides)[0]
 
     @property
     def size_bytes(self) -> int:
         """From its lowest element to the end of its highest."""
-        spans = ((n - 1) * abs(stride) for n, stride in zip(self.shape, self.strides, strict=True))
-        return 0 if 0 in self.shape else sum(spans) + self.itemsize
+        below, above = reach(self.shape, self.strides)
+        return 0 if 0 in self.shape else above - below + self.itemsize
 
     def members(self) -> Array | None:
         """Which of those bytes are its own, if not all are."""
@@ -127,7 +128,7 @@ class Arguments:
 
         wanted, kind = value.data_ptr(), _dtype(name, str(value.dtype).removeprefix("torch."))
         for tensor, address in sorted(addressed.tensors(), key=lambda pair: -pair[0].nbytes):
-            last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+            _, last = reach(tensor.shape, tensor.stride())
             if 0 <= wanted - address < (last + 1) * tensor.itemsize and not (wanted - address) % kind.itemsize:
                 return self.add(name, Reinterpreted(tensor, kind)), wanted - address
         raise TypeError(f"{name}.data_ptr() is not the address of a {kind} in any PyTorch tensor")

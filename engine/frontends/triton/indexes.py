@@ -4,7 +4,8 @@ import operator
 from collections.abc import Callable
 
 from kprof.engine.frontends.triton.types import Shape, dtype
-from kprof.engine.frontends.triton.values import Affine, Box, reach, tensor
+from kprof.engine.frontends.triton.values import Affine, Box, tensor
+from kprof.engine.sim.footprint import reach
 
 
 def truncated(a: int, b: int) -> int:

@@ -9,12 +9,12 @@ import numpy as np
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import describe
-from kprof.engine.frontends.triton.checks.marks import lane_name
 from kprof.engine.frontends.triton.running import line, running
 from kprof.engine.frontends.triton.types import Shape
-from kprof.engine.frontends.triton.values import Affine, Box, Pointer, reach, tensor
+from kprof.engine.frontends.triton.values import Affine, Box, Pointer, tensor
 from kprof.engine.sim.costs import contiguous_run
-from kprof.engine.sim.footprint import Footprint
+from kprof.engine.sim.footprint import Footprint, reach
+from kprof.engine.sim.marks.codes import lane_name
 from kprof.engine.sim.mmu import Access, Dims
 from kprof.engine.sim.scratchpad import Slot
 from kprof.trace import text

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kprof.engine.core.dtypes import Array
+from kprof.engine.core.dtypes import Array, DType
 from kprof.engine.core.errors import NoValuesError
 from kprof.engine.core.site import describe
 from kprof.engine.frontends.triton import types
 from kprof.engine.frontends.triton.checks import marks
 from kprof.engine.frontends.triton.running import line, refusal, running
 from kprof.engine.frontends.triton.types import Shape, block_type, dtype, pointer_type
-from kprof.engine.sim.language.tile import Held
+from kprof.engine.sim.footprint import reach
+from kprof.engine.sim.held import Held
+from kprof.engine.sim.marks import sinks
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.scratchpad import Slot
 
@@ -36,7 +38,6 @@ class tensor(Held):
     __hash__ = object.__hash__
     dtype: dtype
     shape: Shape
-    _marks: marks.Marks | None
 
     def __repr__(self) -> str:
         if not self.shape and (data := self._data) is not None:
@@ -48,12 +49,16 @@ class tensor(Held):
         return block_type(self.dtype, self.shape) if self.shape else self.dtype
 
     @property
+    def _engine_dtype(self) -> DType:
+        return self.dtype.engine
+
+    @property
     def numel(self) -> int:
         return math.prod(self.shape)
 
     def __bool__(self) -> bool:
         if self._marks is not None:
-            marks.reach(self, marks.IN_BRANCHES, "the branch")
+            marks.reach(self, sinks.IN_BRANCHES, "the branch")
         return bool(self._number("a condition"))
 
     def __index__(self) -> int:
@@ -154,13 +159,6 @@ class Affine(tensor):
     def _viewed(self, axes: Shape, shape: Shape) -> "Affine":
         strides = [0 if axis < 0 or self.shape[axis] == 1 else self.strides[axis] for axis in axes]
         return Affine(self.dtype, self.base, shape, tuple(strides))
-
-
-@lru_cache(maxsize=4096)
-def reach(shape: Shape, strides: Shape) -> tuple[int, int]:
-    """How far strides lead below the first element, and above it."""
-    steps = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0)
 
 
 class Box(tensor):

@@ -5,8 +5,8 @@ import numpy as np
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import Line, describe
-from kprof.engine.sim.language.arithmetic import lane_name
 from kprof.engine.sim.language.pointer import Layout, Pointer
+from kprof.engine.sim.marks.codes import lane_name
 from kprof.engine.sim.port import Port
 from kprof.trace import text
 
@@ -46,7 +46,7 @@ def outside(port: Port, kernel: str, verb: str, line: Line, address: Pointer | i
         hint = _KEEP if landing.is_freed else "pass the tensor as an argument, or check how the address was worked out"
     else:
         elements = text.counted(size_bytes // itemsize, "element")
-        element = f"{lane_name(lane)} is {name}[{first // itemsize}]"
+        element = f"{lane_name(lane or (0,))} is {name}[{first // itemsize}]"
         where = f"{element}, outside its {elements}, and the access lands {landing.text}"
         hint = _hint(name, first, bool(is_stray.all()), layout.dtype.itemsize > itemsize)
     return OutOfBounds(text.printable(f"{head} {what}: {where}"), line, landing.line, hint=hint, program=port.program)

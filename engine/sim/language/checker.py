@@ -1,4 +1,4 @@
-"""With `--check`: one program's accesses, told to the checks, and the places at which a taint becomes a finding."""
+"""With `--check`: one program's accesses, told to the checks, and the places at which a mark becomes a finding."""
 
 import operator
 import sys
@@ -13,68 +13,51 @@ from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import describe, is_library, is_own
 from kprof.engine.sim.checking import Checks
 from kprof.engine.sim.footprint import Footprint
-from kprof.engine.sim.language import flow, taints
-from kprof.engine.sim.language.arithmetic import lane_name
+from kprof.engine.sim.language import flow
 from kprof.engine.sim.language.pointer import Argument, Pointer, Ref
-from kprof.engine.sim.language.taints import NAN, UNDEFINED, WRAPPED, Cause, Taint, Taints
+from kprof.engine.sim.marks import sinks
+from kprof.engine.sim.marks.codes import Explanation, Kind, Marks, Sink, Wide, rearranged
+from kprof.engine.sim.marks.sinks import Cause
+from kprof.engine.sim.marks.unwritten import Unwritten
 from kprof.engine.sim.port import Port
+from kprof.engine.sim.scratchpad import Shape
+
+WIDE = Wide("i64", 'row.astype("i64") * stride')
 
 
-def loaded(port: Port, checks: Checks, ref: Ref) -> Taints:
+def loaded(port: Port, checks: Checks, ref: Ref) -> Marks | None:
     actor, footprint = port.actor(), _footprint(ref)
     if not ref.layout.elements:
-        return ()
+        return None
     checks.races.read(actor, footprint)
     if (undefined := checks.shadow.read(actor, footprint)) is None:
-        return ()
-    lanes = taints.widened(np.asarray(undefined.lanes), ref.shape)
-
-    def explain(number: int) -> Cause:
-        # The shadow names the first such element, which a `where` may since have discarded.
-        first, own = (_element(ref, lane) for lane in (taints.first_lane(lanes), np.unravel_index(number, ref.shape)))
-        text = f"the load at {describe(actor.line)} of {undefined.why.replace(first, own, 1)}"
-        return Cause(text, (actor.line, *undefined.lines), undefined.hint)
-
-    return (taints.begun(UNDEFINED, lanes, explain),)
+        return None
+    return {"undefined-read": Unwritten(checks.shadow, actor, footprint, undefined, ref.shape).mark()}
 
 
-def storing(port: Port, checks: Checks, ref: Ref, values: Array | None, tainted: Taints) -> None:
+def storing(port: Port, checks: Checks, ref: Ref, values: Array | None, marks: Marks | None) -> None:
     actor, footprint = port.actor(), _footprint(ref)
     if not ref.layout.elements:
         return
     checks.races.write(actor, footprint, values)
     checks.shadow.write(actor, footprint)
-    for taint in tainted:
-        if taint.kind == UNDEFINED:
-            _report_undefined(port, taint, lambda lane: f"the store to {_element(ref, lane)}")
-        # A NaN that was made from undefined lanes has had its finding.
-        elif taint.kind == NAN and (lanes := taint.origins * ~taints.lanes_of(UNDEFINED, tainted)).any():
-            lane = taints.first_lane(lanes)
-            cause = taint.cause(lane)
-            text = f"{cause.text}; it is stored to {_element(ref, lane)} at {describe(actor.line)}"
-            made = actor._replace(line=cause.lines[0])
-            checks.report(made, NAN, text.__str__, cause.hint, (*cause.lines, actor.line))
+    if marks:
+        for kind, lane, cause in sinks.faults(marks, sinks.IN_STORES, ref.shape):
+            _report(port, kind, cause, f"the store to {_element(ref, lane)}", lane)
 
 
-def escaping(port: Port, tainted: Taints, use: str) -> None:
+def escaping(port: Port, marks: Marks, shape: Shape, use: str) -> None:
     """These lanes become Python's numbers, which nothing follows but `Wraps`."""
-    for taint in tainted:
-        if taint.kind == UNDEFINED:
-            _report_undefined(port, taint, lambda lane: use)
-        elif taint.kind == WRAPPED and (wraps := Wraps.current.get(None)):
-            wraps.note(_user_frame(), taint.cause())
+    for kind, lane, cause in sinks.faults(marks, sinks.IN_ADDRESSES, shape):
+        if kind != "overflow":
+            _report(port, kind, cause, use, lane)
+        elif wraps := Wraps.current.get(None):
+            wraps.note(_user_frame(), cause)
 
 
-def _report_undefined(port: Port, taint: Taint, use: Callable[[tuple[int, ...]], str]) -> None:
-    assert port.checks is not None
-    actor, lane = port.actor(), taints.first_lane(taint.origins)
-    cause, others = taint.cause(lane), int(np.count_nonzero(taint.origins)) - 1
-
-    def message() -> str:
-        where = f" in {lane_name(lane)}{f' (and {others:,} more)' if others else ''}" if taint.origins.size > 1 else ""
-        return f"{actor}: {use(lane)} at {describe(actor.line)} uses an undefined value{where}, from {cause.text}"
-
-    port.checks.report(actor, UNDEFINED, message, cause.hint, cause.lines)
+def _report(port: Port, kind: Kind, cause: Cause, what: str, lane: Shape = ()) -> None:
+    actor = port.actor()
+    sinks.report(port, kind, cause(Sink(f"{actor.kernel}, program {actor.program}", WIDE, what, lane, actor.line)))
 
 
 class Wraps:
@@ -94,7 +77,12 @@ class Wraps:
         if "scalar" in warning and not is_own(frame := sys._getframe(1)):
             line, op = (frame.f_code.co_filename, frame.f_lineno), warning.split()[-1]
             hint = "take int() of each NumPy integer first: Python's own do not wrap"
-            self.note(frame, Cause(f"NumPy's {op} at {describe(line)} wraps round its integer type", (line,), hint))
+            what = f"NumPy's {op} at {describe(line)} wraps round its integer type"
+
+            def cause(sink: Sink) -> Explanation:
+                return Explanation(f"{sink.who}: {what}; that reaches {sink}", hint, (line, sink.line))
+
+            self.note(frame, cause)
 
     def reaching(self, frame: FrameType) -> Cause | None:
         """One that flows into the frame's present instruction."""
@@ -104,10 +92,7 @@ class Wraps:
         return None
 
     def report(self, cause: Cause, verb: str, place: str) -> None:
-        assert self._port.checks is not None
-        actor = self._port.actor()
-        text = f"{actor}: {cause.text}; that offset takes the {verb} at {describe(actor.line)} to {place}"
-        self._port.checks.report(actor, WRAPPED, text.__str__, cause.hint, cause.lines)
+        _report(self._port, "overflow", cause, f"the address of the {verb} to {place}")
 
 
 def run(port: Port, function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -146,29 +131,26 @@ class CheckedPointer(Pointer):
 
 
 class Watched(np.ndarray[Any, Any]):
-    """`tile.data` of a tainted tile. Indexing uses only the lanes that it picks, and anything else uses them all."""
+    """`tile.data` of a marked tile. Indexing uses only the lanes that it picks, and anything else uses them all."""
 
     _port: Port
-    _taints: Taints = ()
+    _marks: Marks | None = None
 
     @staticmethod
-    def of(data: Any, tainted: Taints, port: Port) -> Any:
-        if not any(taint.kind in (UNDEFINED, WRAPPED) for taint in tainted):
+    def of(data: Any, marks: Marks, port: Port) -> Any:
+        if marks.keys().isdisjoint(sinks.IN_ADDRESSES):
             return data
         if not isinstance(data, np.ndarray):
-            escaping(port, tainted, "reading .data")
+            escaping(port, marks, (), "what .data gives")
             return data
         watched = data.view(Watched)
-        watched._port, watched._taints = port, tainted
+        watched._port, watched._marks = port, marks
         return watched
 
     def __getitem__(self, index: Any) -> Any:
         picked = np.asarray(self)[index]
-        return (
-            Watched.of(picked, taints.rearranged(self._taints, lambda x: x[index]), self._port)
-            if self._taints
-            else picked
-        )
+        marks = self._marks and rearranged(self._marks, self.shape, lambda lanes: lanes[index])
+        return Watched.of(picked, marks, self._port) if marks else picked
 
     def __array_finalize__(self, source: Any) -> None:
         _used(source)
@@ -180,8 +162,8 @@ class Watched(np.ndarray[Any, Any]):
 def _used(value: Any) -> Any:
     if not isinstance(value, Watched):
         return value
-    if value._taints:
-        escaping(value._port, value._taints, "reading .data")
+    if value._marks:
+        escaping(value._port, value._marks, value.shape, "what .data gives")
     return np.asarray(value)
 
 
@@ -208,5 +190,5 @@ def _footprint(ref: Ref) -> Footprint:
 
 
 def _element(ref: Ref, lane: Any) -> str:
-    address = ref.address + sum(int(at) * stride for at, stride in zip(lane, ref.layout.strides, strict=True))
+    address = ref.address + sum(int(at) * stride for at, stride in zip(lane, ref.layout.strides, strict=False))
     return f"{ref.name}[{(address - ref.origin) // ref.dtype.itemsize}]"

@@ -4,10 +4,9 @@ import itertools
 
 from kprof.engine.core import ops
 from kprof.engine.core.dtypes import U8, DType
-from kprof.engine.sim.language import arithmetic, checker
+from kprof.engine.sim.language import checker
 from kprof.engine.sim.language.pointer import Ref
-from kprof.engine.sim.language.taints import Operand
-from kprof.engine.sim.language.tile import Tile
+from kprof.engine.sim.language.tile import Tile, checked
 from kprof.engine.sim.port import Completion, Port
 from kprof.engine.sim.scratchpad import Slot
 
@@ -15,7 +14,7 @@ _LARGEST_BLOCK = 128
 
 
 def gemm(port: Port, a: Tile | Ref, b: Tile | Ref, out: Ref, carried: DType, values: bool) -> Completion:
-    """Issue `out = a @ b`. Operands that are refs are read block by block; tiles are used where they are."""
+    """Issue `out = a @ b`. Tiles that are refs are read block by block; tiles are used where they are."""
     (m, k), n, checks = a.shape, b.shape[1], port.checks
     side = _LARGEST_BLOCK
     while side > 8 and _workspace_bytes(a, b, carried, side) > port.free_bytes // 2:
@@ -28,38 +27,40 @@ def gemm(port: Port, a: Tile | Ref, b: Tile | Ref, out: Ref, carried: DType, val
             """It only carries times. The space is the workspace's, which this body keeps alive."""
             return Slot(0, (), workspace.dtype, 0)
 
-        def fetch(operand: Tile | Ref, rows: range, columns: range) -> tuple[Slot, Operand]:
+        def fetch(operand: Tile | Ref, rows: range, columns: range) -> tuple[Slot, Tile]:
             if isinstance(operand, Tile):
                 part = operand._viewed((len(rows), len(columns)), lambda lanes: lanes[_slice(rows), _slice(columns)])
-                return operand._slot, part._operand
+                return operand._slot, part
             block, slot = operand.block(rows, columns), stage()
             block.move(scheduler, False, slot)
-            taints = () if checks is None else checker.loaded(scheduler, checks, block)
-            return slot, Operand(block.memory().copy() if values else None, taints)
+            marks = None if checks is None else checker.loaded(scheduler, checks, block)
+            return slot, Tile(
+                scheduler, slot, block.shape, block.dtype, block.memory().copy() if values else None, marks
+            )
 
-        def write(slot: Slot, block: Ref, total: Operand) -> None:
+        def write(slot: Slot, block: Ref, total: Tile) -> None:
             block.move(scheduler, True, slot)
-            data = total.data.astype(out.dtype.dtype) if values else None
+            data = None if total._data is None else total._data.astype(out.dtype.dtype)
             if checks is not None:
-                checker.storing(scheduler, checks, block, data, total.taints)
+                checker.storing(scheduler, checks, block, data, total._marks)
             if values:
                 block.memory()[...] = data
                 scheduler.changed(block.mapping)
 
         # A block's write is issued after the next block's first reads, so that those overlap its last GEMM.
-        unwritten: list[tuple[Slot, Ref, Operand]] = []
+        unwritten: list[tuple[Slot, Ref, Tile]] = []
         for rows, columns in itertools.product(_blocks(m, side), _blocks(n, side)):
-            result, total = stage(), Operand(0, ())
+            result, total = stage(), None
             for depth in _blocks(k, side):
                 (left, x), (right, y) = fetch(a, rows, depth), fetch(b, depth, columns)
                 if unwritten:
                     write(*unwritten.pop())
                 scheduler.gemm((left, right, result), result, 1, len(rows), len(depth), len(columns), a.dtype.itemsize)
-                data, shape = ops.matmul(x.data, y.data, carried) if values else None, (len(rows), len(columns))
-                data = total.data + data if values and depth.start else data
-                total = Operand(
-                    data, () if checks is None else arithmetic.product(scheduler, x, y, total, shape, carried, data)
-                )
+                data = None if x._data is None or y._data is None else ops.matmul(x._data, y._data, carried)
+                data = data if data is None or total is None else total._data + data
+                made = Tile(scheduler, result, (len(rows), len(columns)), carried, data)
+                total = made if checks is None else checked(made, "dot", (x, y, total))
+            assert total is not None
             unwritten.append((result, out.block(rows, columns), total))
         write(*unwritten.pop())
 

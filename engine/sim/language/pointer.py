@@ -10,6 +10,7 @@ import numpy as np
 
 from kprof.engine.core.dtypes import Array, DType
 from kprof.engine.sim.costs import contiguous_run
+from kprof.engine.sim.footprint import reach
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.port import Port
@@ -82,11 +83,10 @@ def layout_of(shape: Shape, dtype: DType, strides: Shape | None) -> Layout:
     strides = dense if strides is None else strides
     if len(strides) != len(shape) or any(stride % size for stride in strides):
         raise ValueError(f"strides count bytes: {strides} does not suit a tile {dtype}{list(shape)}")
-    reach = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-    low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + size
+    below, above = reach(shape, strides)
     run = contiguous_run((length, stride // size) for length, stride in zip(shape, strides, strict=True))
     elements = math.prod(shape)
-    reached = (low, high) if elements else (0, 0)
+    reached = (below, above + size) if elements else (0, 0)
     return Layout(shape, dtype, strides, elements, elements * size, run * size, strides == dense, *reached)
 
 

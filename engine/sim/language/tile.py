@@ -14,9 +14,14 @@ from kprof.engine.core.dtypes import I32, Array, DType, as_dtype, promotable
 from kprof.engine.core.errors import NoValuesError
 from kprof.engine.core.operators import Operators
 from kprof.engine.core.site import is_own
-from kprof.engine.sim.language import arithmetic, checker
+from kprof.engine.sim.held import Held
+from kprof.engine.sim.language import checker
 from kprof.engine.sim.language.pointer import Pointer
-from kprof.engine.sim.language.taints import UNDEFINED, Operand, Taints, is_tame, rearranged
+from kprof.engine.sim.marks.codes import Marks, rearranged
+from kprof.engine.sim.marks.floats import looks_odd
+from kprof.engine.sim.marks.rules import RULES, Call, lanewise
+from kprof.engine.sim.marks.spreading import CHOOSING, keeps, marks_of
+from kprof.engine.sim.marks.wraps import can_wrap
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Shape, Slot
 
@@ -33,29 +38,19 @@ def mark(port: Port, depth: int) -> None:
     port.source_id = source_id
 
 
-class Held:
-    """A value of a running kernel, in any language, as the debugger reads it."""
-
-    __slots__ = ()
-    shape: Shape
-    dtype: Any
-    _data: Array | None
-    _slot: Slot | None
-
-
 class Tile(Operators, Held):
     """An array in the PE's scratchpad. It never changes. The first use waits for the command that makes it."""
 
-    __slots__ = ("_data", "_port", "_slot", "_taints", "dtype", "shape")
+    __slots__ = ("_data", "_marks", "_port", "_slot", "dtype", "shape")
 
     dtype: DType
     _slot: Slot
 
     def __init__(
-        self, port: Port, slot: Slot, shape: Shape, dtype: DType, data: Array | None, taints: Taints = ()
+        self, port: Port, slot: Slot, shape: Shape, dtype: DType, data: Array | None, marks: Marks | None = None
     ) -> None:
         self._port, self._slot, self._data = port, slot, data
-        self.shape, self.dtype, self._taints = shape, dtype, taints
+        self.shape, self.dtype, self._marks = shape, dtype, marks
 
     def __repr__(self) -> str:
         return f"<tile {self.dtype}{list(self.shape)}>"
@@ -67,8 +62,8 @@ class Tile(Operators, Held):
         self._use()
         if self._data is not None:
             self._data.flags.writeable = False
-            if self._taints:
-                return checker.Watched.of(self._data, self._taints, self._port)  # type: ignore[no-any-return]
+            if self._marks:
+                return checker.Watched.of(self._data, self._marks, self._port)  # type: ignore[no-any-return]
         return self._data
 
     def astype(self, dtype: Any) -> "Tile":
@@ -79,7 +74,7 @@ class Tile(Operators, Held):
         made = Tile(
             self._port, slot, self.shape, target, None if self._data is None else self._data.astype(target.dtype)
         )
-        return made if self._port.checks is None else _checked(made, "cast", (self,))
+        return made if self._port.checks is None else checked(made, "cast", (self,))
 
     def reshape(self, *shape: Any) -> "Tile":
         """The same data in another shape. It issues nothing."""
@@ -88,14 +83,11 @@ class Tile(Operators, Held):
 
     def _viewed(self, shape: Shape, arrange: Callable[[Array], Array]) -> "Tile":
         data = None if self._data is None else arrange(self._data)
-        return Tile(self._port, self._slot, shape, self.dtype, data, self._taints and rearranged(self._taints, arrange))
-
-    @property
-    def _operand(self) -> Operand:
-        return Operand(self._data, self._taints)
+        marks = self._marks and rearranged(self._marks, self.shape, arrange)
+        return Tile(self._port, self._slot, shape, self.dtype, data, marks)
 
     def __bool__(self) -> bool:
-        return bool(self._item("a branch"))
+        return bool(self._item("the branch"))
 
     def __int__(self) -> int:
         return int(self._item("int()"))
@@ -114,8 +106,8 @@ class Tile(Operators, Held):
         if self._data is None:
             raise NoValuesError("this kernel needs a loaded value, and the run has none (--no-values)")
         self._use()
-        if self._taints:
-            checker.escaping(self._port, self._taints, use)
+        if self._marks:
+            checker.escaping(self._port, self._marks, self.shape, use)
         return self._data.item()
 
     def _use(self) -> None:
@@ -139,7 +131,7 @@ class Tile(Operators, Held):
         slot = port.reserve(elements * dtype.itemsize, shape, dtype)
         port.math(op, (a._slot, b._slot), slot, elements, itemsize)
         made = Tile(port, slot, shape, dtype, compute(a._data, b._data))
-        return made if port.checks is None else _checked(made, op, operands)
+        return made if port.checks is None else checked(made, op, operands)
 
 
 def elementwise(port: Port, op: str, operands: tuple[Any, ...], values: bool) -> Tile:
@@ -167,23 +159,21 @@ def elementwise(port: Port, op: str, operands: tuple[Any, ...], values: bool) ->
             inputs[at] = np.asarray(inputs[at], wanted.dtype)
         data = compute(*inputs) if shape else np.asarray(compute(*inputs))
     made = Tile(port, slot, shape, dtype, data)
-    return made if port.checks is None else _checked(made, op, operands)
+    return made if port.checks is None else checked(made, op, operands)
 
 
-def _checked(made: Tile, op: str, operands: tuple[Any, ...]) -> Tile:
-    """The commonest cases come first: nothing is suspect, or undefined lanes stay where they are."""
-    kind, data = made.dtype.kind, made._data
-    tainted = [each for each in operands if type(each) is Tile and each._taints]
-    if data is None or kind == "b" or (kind == "f" and (op in arithmetic.SELECTS or is_tame(data))):
-        if not tainted:
-            return made
-        only, *others = tainted
-        is_in_place = not others and only.shape == made.shape and kind == "f" and op != "where"
-        if is_in_place and all(taint.kind == UNDEFINED for taint in only._taints):
-            made._taints = only._taints
-            return made
-    given = [each._operand if type(each) is Tile else Operand(each, ()) for each in operands]
-    made._taints = arithmetic.elementwise(made._port, op, given, made.shape, made.dtype, made._data)
+def checked(made: Tile, op: str, operands: tuple[Any, ...], axis: int | None = None) -> Tile:
+    """With `--check`, give a command's result its marks."""
+    data, port = made._data, made._port
+    is_odd = data is not None and made.dtype.kind == "f" and op not in CHOOSING and looks_odd(op, data)
+    given = [each._marks for each in operands if type(each) is Tile and each._marks]
+    if not (given or is_odd or can_wrap(op, made.dtype)):
+        return made
+    if len(given) == 1 and not is_odd and made.dtype.kind == "f" and keeps(op, given[0]):
+        made._marks = given[0]
+        return made
+    call = Call(op, operands, made, lambda: port.actor().line, axis)
+    made._marks = marks_of(call, RULES.get(op, lanewise), is_odd)
     return made
 
 
@@ -211,9 +201,7 @@ def reduction(port: Port, op: str, tile: Tile, axis: int | None) -> Tile:
     slot = port.reserve(math.prod(shape) * dtype.itemsize, shape, dtype)
     port.math(op, (tile._slot,), slot, math.prod(tile.shape), tile.dtype.itemsize, -1 if axis is None else axes[0])
     made = Tile(port, slot, shape, dtype, None if tile._data is None else ops.reduce(op, tile._data, axes, dtype))
-    if port.checks is not None:
-        made._taints = arithmetic.reduction(port, op, tile._operand, axes, dtype, made._data)
-    return made
+    return made if port.checks is None else checked(made, op, (tile,), axis)
 
 
 def sum_type(dtype: DType) -> DType:

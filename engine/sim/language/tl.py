@@ -13,10 +13,10 @@ from kprof.engine.core import ops
 from kprof.engine.core.dtypes import Array, DType, accumulator, as_dtype
 from kprof.engine.core.errors import OutOfBounds
 from kprof.engine.core.site import Line
-from kprof.engine.sim.language import arithmetic, bounds, checker, composite
+from kprof.engine.sim.language import bounds, checker, composite
 from kprof.engine.sim.language.pointer import Layout, Pointer, Ref, as_shape, layout_of, view, warn_reinterpreted
 from kprof.engine.sim.language.spin import Spin
-from kprof.engine.sim.language.tile import Tile, check_tile, elementwise, mark, reduction, sum_type
+from kprof.engine.sim.language.tile import Tile, check_tile, checked, elementwise, mark, reduction, sum_type
 from kprof.engine.sim.memory import Mapping
 from kprof.engine.sim.port import Completion, Port
 from kprof.engine.sim.scratchpad import Shape
@@ -86,7 +86,7 @@ class TileLanguage:
         if self._spin.is_looking:
             self._spin.read(mapping, self._ref("load", address, layout, mapping, at, arg, offset).name)
         if port.checks is not None:
-            tile._taints = checker.loaded(
+            tile._marks = checker.loaded(
                 port, port.checks, self._ref("load", address, layout, mapping, at, arg, offset)
             )
         return tile
@@ -103,7 +103,7 @@ class TileLanguage:
             self._port.transfer(True, tile._slot, mapping.hbm, arg, offset, layout.size_bytes, layout.run_bytes)
         if (checks := self._port.checks) is not None:
             ref = self._ref("store", address, layout, mapping, at, arg, offset)
-            checker.storing(self._port, checks, ref, tile._data, tile._taints)
+            checker.storing(self._port, checks, ref, tile._data, tile._marks)
         if self._values:
             memory = view(layout, mapping, at)
             if self._spin.is_looking:
@@ -166,10 +166,7 @@ class TileLanguage:
         if a._data is not None and b._data is not None:
             product = ops.matmul(a._data, b._data, accumulator(sum_type(a.dtype)))
             made._data = (product if acc is None else product + acc._data).astype(dtype.dtype, copy=False)
-        if port.checks is not None:
-            added = None if acc is None else acc._operand
-            made._taints = arithmetic.product(port, a._operand, b._operand, added, (m, n), dtype, made._data)
-        return made
+        return made if port.checks is None else checked(made, "dot", (a, b, acc))
 
     def composite(self, op: str, a: Tile | Ref, b: Tile | Ref, out_ptr: Address, out_dtype: Any = None) -> Completion:
         """Have the PE's scheduler write `a @ b` to `out_ptr`, in the pointer's type. It returns at once."""

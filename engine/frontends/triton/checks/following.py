@@ -9,29 +9,11 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any
 
-from kprof.engine.frontends.triton.checks import rules
 from kprof.engine.frontends.triton.checks.spreading import followed
 from kprof.engine.frontends.triton.language import LIBDEVICE, NAMES, control, products
 from kprof.engine.frontends.triton.running import MARK
 from kprof.engine.frontends.triton.values import tensor
 
-#: Any other op works lane by lane.
-_RULES: dict[str, rules.Rule] = {
-    op: rule
-    for ops, rule in {
-        "and or mul": rules.absorbing,
-        "where": rules.picking,
-        "sum max min argmax argmin xor_sum reduce_or softmax sort topk": rules.across,
-        "cumsum cumprod": rules.scanning,
-        "dot": rules.contracting,
-        "gather": rules.gathering,
-        "histogram": rules.counting,
-        "full": rules.filling,
-        "reshape view ravel item permute trans expand_dims unsqueeze squeeze broadcast_to broadcast": rules.moving,
-        "join interleave cat split flip getitem": rules.moving,
-    }.items()
-    for op in ops.split()
-}
 #: The modules whose functions see to marks themselves, or give none; and other such functions.
 _APART = {"atomics", "blocks", "combining", "control", "debugging", "descriptors", "lacking", "memory"}
 _UNMARKED = {"program_id", "num_programs", "zeros", "zeros_like", "get_int_dtype", "to_tensor"}
@@ -61,8 +43,7 @@ _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
 
 
 def _followed(function: Callable[..., Any], op: str) -> Callable[..., Any]:
-    op = _SYNONYMS.get(op, op)
-    return followed(function, op, _RULES.get(op, rules.lanewise))
+    return followed(function, _SYNONYMS.get(op, op))
 
 
 _FOLLOWED: dict[Callable[..., Any], Callable[..., Any]] = {

@@ -1,142 +1,41 @@
-"""What is wrong with some lanes of a value, and where that began. It is a finding only once it matters.
-
-A lane's code is the number of its origin, followed by the lane that it had there. Origins are numbered in order and a
-sound lane has the largest code, so the least of some codes is the first thing that went wrong among them.
-"""
+"""Triton's side of `sim.marks`: giving a value its marks, and the places at which they matter."""
 
 import copy
-import itertools
-import math
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeVar
-
-import numpy as np
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
 
 from kprof.engine.core.dtypes import Array
-from kprof.engine.core.site import Line, describe
 from kprof.engine.frontends.triton.running import line, running
 from kprof.engine.frontends.triton.types import Shape
-from kprof.trace import text
+from kprof.engine.sim.marks import sinks
+from kprof.engine.sim.marks.codes import Kind, Marks, Sink, Wide
 
 if TYPE_CHECKING:
     from kprof.engine.frontends.triton.values import tensor
 
-#: An `inf` is never a finding. It explains the NaN that is made from it.
-Kind = Literal["undefined-read", "overflow", "nan", "inf"]
-IN_ADDRESSES: tuple[Kind, ...] = ("undefined-read", "overflow")
-IN_STORES: tuple[Kind, ...] = ("undefined-read", "nan")
-IN_BRANCHES: tuple[Kind, ...] = ("undefined-read",)
-
-SOUND = np.int64(np.iinfo(np.int64).max)
-_LANE_BITS = 20  # a value has no more lanes
-_FEW = 8  # origins, beyond which a mark drops those that none of its lanes has
-_numbers = itertools.count()
 Value = TypeVar("Value", bound="tensor")
-
-
-class Sink(NamedTuple):
-    """Where a marked lane came to matter."""
-
-    what: str  # `the address of the load`
-    lane: Shape
-    line: Line | None
-
-    def __str__(self) -> str:
-        return f"{f'{lane_name(self.lane)} of ' if self.lane else ''}{self.what} at {describe(self.line)}"
-
-
-class Explanation(NamedTuple):
-    message: str
-    hint: str
-    lines: tuple[Line | None, ...]  # the most telling first
-
-
-class Origin(Protocol):
-    """It holds arrays and never a tensor, whose scratchpad must be free as early as in a plain run."""
-
-    @property
-    def shape(self) -> Shape: ...
-
-    def explain(self, lane: Shape, sink: Sink) -> Explanation: ...
-
-
-class Mark(NamedTuple):
-    codes: Array  # they broadcast to the value's shape
-    origins: dict[int, Origin]
-    exact: Array | None = None  # what integers that wrapped would have been, while that is known
-
-    def source(self, code: int) -> tuple[Origin, Shape]:
-        origin = self.origins[code >> _LANE_BITS]
-        return origin, _lane(code & (1 << _LANE_BITS) - 1, origin.shape)
-
-
-Marks = dict[Kind, Mark]
-
-
-def begun(origin: Origin, lanes: Array) -> Mark:
-    number = next(_numbers)
-    return Mark(np.where(lanes, _counted(origin.shape) + (number << _LANE_BITS), SOUND), {number: origin})
-
-
-def derived(codes: Array | None, sources: Iterable[Mark]) -> Mark | None:
-    """The mark that has these codes, which come from those of `sources`, if any of them is not sound."""
-    if codes is None or codes.min() == SOUND:
-        return None
-    origins = {number: origin for mark in sources for number, origin in mark.origins.items()}
-    if len(origins) > _FEW:
-        origins = {number: origins[number] for number in np.unique(codes >> _LANE_BITS).tolist() if number in origins}
-    return Mark(codes, origins)
-
-
-def either(first: Mark | None, second: Mark | None) -> Mark | None:
-    if first is None or second is None:
-        return first or second
-    return derived(np.minimum(first.codes, second.codes), (first, second))
-
-
-def only(mark: Mark | None, lanes: Array) -> Mark | None:
-    return mark and derived(np.where(lanes, mark.codes, SOUND), (mark,))
-
-
-def mark_of(value: object, kind: Kind) -> Mark | None:
-    marks: Marks | None = getattr(value, "_marks", None)
-    return marks.get(kind) if marks else None
+_WIDE = Wide("tl.int64", "pid.to(tl.int64) * stride")
 
 
 def marked(value: Value, marks: Marks | None) -> Value:
     """A copy if need be: a value never changes, and an op may return a constant or its own operand."""
-    if value._marks is (marks := marks or None):
+    if value._marks is marks:
         return value
     value = copy.copy(value)
     value._marks = marks
     return value
 
 
-def reach(value: object, kinds: Iterable[Kind], what: str, shape: Shape = (), active: Array | None = None) -> None:
-    """Report the first thing of each kind that is wrong with the active lanes of a value."""
-    run = running()
-    for kind in kinds:
-        if run.checks is None or (mark := mark_of(value, kind)) is None:
-            continue
-        codes = mark.codes if active is None else np.where(active, mark.codes, SOUND)
-        if (first := int(codes.min())) == SOUND:
-            continue
-        codes = np.broadcast_to(codes, np.broadcast_shapes(codes.shape, shape))
-        origin, lane = mark.source(first)
-        message, hint, lines = origin.explain(lane, Sink(what, _lane(int(codes.argmin()), codes.shape), line()))
-        actor = run.port.actor()._replace(line=lines[0])
-        run.checks.report(actor, kind, text.printable(message).__str__, hint, lines[1:])
-
-
-def lane_name(lane: Shape) -> str:
-    return f"lane {lane[0] if len(lane) == 1 else lane}"
-
-
-def _lane(number: int, shape: Shape) -> Shape:
-    return tuple(map(int, np.unravel_index(number, shape)))
-
-
-@lru_cache(maxsize=64)
-def _counted(shape: Shape) -> Array:
-    return np.arange(math.prod(shape), dtype=np.int64).reshape(shape)
+def reach(
+    value: object,
+    kinds: Iterable[Kind],
+    what: str | Callable[[Shape], str],
+    shape: Shape = (),
+    active: Array | None = None,
+) -> None:
+    """Report what is wrong with the active lanes of a value. `what` may depend on the lane."""
+    for kind, lane, cause in sinks.faults(getattr(value, "_marks", None), kinds, shape, active):
+        run = running()
+        sinks.report(
+            run.port, kind, cause(Sink(run.who, _WIDE, what if isinstance(what, str) else what(lane), lane, line()))
+        )

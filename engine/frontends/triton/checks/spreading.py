@@ -4,39 +4,30 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
-from kprof.engine.frontends.triton.checks import floats, rules, wraps
-from kprof.engine.frontends.triton.checks.marks import Kind, Marks, marked
-from kprof.engine.frontends.triton.checks.rules import Call, Rule
+from kprof.engine.frontends.triton.checks import rules
+from kprof.engine.frontends.triton.checks.marks import marked
 from kprof.engine.frontends.triton.commands import Function
 from kprof.engine.frontends.triton.types import Shape
-from kprof.engine.frontends.triton.values import tensor
-
-_FLOAT_KINDS: tuple[Kind, ...] = ("inf", "nan")
-#: They only hand on numbers that they were given.
-_CHOOSING = {
-    "neg",
-    "pos",
-    "abs",
-    "max",
-    "min",
-    "maximum",
-    "minimum",
-    "clamp",
-    "sort",
-    "topk",
-    "where",
-    "gather",
-    "full",
-}
+from kprof.engine.frontends.triton.values import Affine, Tile, tensor
+from kprof.engine.sim.marks.floats import looks_odd
+from kprof.engine.sim.marks.rules import lanewise
+from kprof.engine.sim.marks.spreading import CHOOSING, marks_of
+from kprof.engine.sim.marks.wraps import WRAPPING
 
 
-def followed(function: Callable[..., Any], op: str, rule: Rule) -> Callable[..., Any]:
-    can_make, can_wrap = rule is not rules.moving and op not in _CHOOSING and "_as_" not in op, op in wraps.WRAPPING
+def followed(function: Callable[..., Any], op: str) -> Callable[..., Any]:
+    rule = rules.RULES.get(op, lanewise)
+    can_make, can_wrap = rule is not rules.moving and op not in CHOOSING and "_as_" not in op, op in WRAPPING
 
     def is_suspect(args: tuple[Any, ...], result: tensor) -> bool:
         if (kind := result.dtype.kind) == "f":
-            return can_make and (data := result._data) is not None and floats.looks_odd(op, data)
-        return can_wrap and kind in "iu" and wraps.may_wrap(op, args, result)
+            return can_make and (data := result._data) is not None and looks_odd(op, data)
+        return can_wrap and kind in "iu" and _may_wrap(op, args, result)
+
+    def with_marks(args: tuple[Any, ...], options: dict[str, Any], result: tensor, position: int | None) -> tensor:
+        call = rules.Invocation(op, function, args, options, result, position)
+        is_odd = result.dtype.kind == "f" and is_suspect(args, result) and not (op == "cast" and call.named["bitcast"])
+        return marked(result, marks_of(call, rule, is_odd))
 
     @functools.wraps(function)
     def wrapper(*args: Any, **options: Any) -> Any:
@@ -47,37 +38,28 @@ def followed(function: Callable[..., Any], op: str, rule: Rule) -> Callable[...,
         else:
             if not (isinstance(result, tensor) and is_suspect(args, result)):
                 return result
-        if isinstance(result, tensor):
-            return _with_marks(Call(op, function, args, options, result, None), rule, can_make)
-        if type(result) is not tuple:
-            return result
-        calls = (Call(op, function, args, options, each, at) for at, each in enumerate(result))
-        return tuple(_with_marks(call, rule, can_make) for call in calls)
+        if type(result) is tuple:
+            return tuple(with_marks(args, options, each, at) for at, each in enumerate(result))
+        return with_marks(args, options, result, None) if isinstance(result, tensor) else result
 
     return wrapper
 
 
 def moving(function: Function) -> Function:
     """For a step inside an op, which only moves lanes."""
-    return cast(Function, followed(function, "move", rules.moving))
+    return cast(Function, followed(function, "move"))
 
 
 def stretched(value: tensor, shape: Shape) -> tensor:
     return marked(value._stretched(shape), value._marks)
 
 
-def _with_marks(call: Call, rule: Rule, can_make: bool) -> tensor:
-    found: Marks = {}
-    if mark := rules.passed_on(call, rule, "undefined-read"):
-        found["undefined-read"] = mark
-    if call.result.dtype.kind != "f":
-        if mark := wraps.wrapped(call, rules.passed_on(call, rule, "overflow")):
-            found["overflow"] = mark
-        return marked(call.result, found)
-    data = call.result._data
-    can_make = can_make and data is not None and floats.looks_odd(call.op, data)
-    for kind in _FLOAT_KINDS:
-        makes = can_make and not (call.op == "cast" and (kind == "nan" or call.named["bitcast"]))
-        if (makes or rules.marks_among(call, kind)) and (mark := floats.special(call, rule, kind, makes, found)):
-            found[kind] = mark
-    return marked(call.result, found)
+def _may_wrap(op: str, args: tuple[Any, ...], result: tensor) -> bool:
+    """The quick test, for an op of `WRAPPING` that gave integers."""
+    if result.dtype.itemsize == 8 or (type(result) is Affine and result.shape):  # indexes stay affine only if they fit
+        return False
+    if type(result) is Tile:
+        return result._data is not None
+    numbers = [each.base if type(each) is Affine else each for each in args[: 1 if op == "cast" else 2]]
+    is_plain = len(numbers) == WRAPPING[op][0].count("{}") and all(type(each) is int for each in numbers)
+    return not is_plain or bool(WRAPPING[op][1](*numbers) != result.base)

@@ -11,6 +11,7 @@ from kprof.engine.frontends.triton.lanes import Lanes
 from kprof.engine.frontends.triton.running import refusal
 from kprof.engine.frontends.triton.types import Shape, dtype, pointer_type
 from kprof.engine.frontends.triton.values import Affine, Argument, Box, Pointer, tensor
+from kprof.engine.sim.marks import sinks
 
 
 @dataclass(slots=True)
@@ -77,7 +78,7 @@ def _integer(what: str, value: Any) -> int:
     if not (isinstance(value, tensor) and value.dtype.is_int()):
         raise refusal(f"{what} must be integers, not {value!r}")
     if value._marks is not None:
-        marks.reach(value, marks.IN_ADDRESSES, "the address of the block")
+        marks.reach(value, sinks.IN_ADDRESSES, "the address of the block")
     return int(value._number(what))
 
 
@@ -95,7 +96,7 @@ def block_of(op: str, base: Any, shape: Any, strides: Any, block_shape: Any) -> 
     if type(base) is not Pointer or base.shape:
         raise refusal(f"{op}: its base must be one pointer, not {base!r}")
     if base._marks is not None:
-        marks.reach(base, marks.IN_ADDRESSES, "the address of the block")
+        marks.reach(base, sinks.IN_ADDRESSES, "the address of the block")
     block = static_shape(op, block_shape)
     lengths, steps = integers(f"{op}: shape", shape, len(block)), integers(f"{op}: strides", strides, len(block))
     return BlockPointer(base.dtype, base.argument, _integer(op, base.offset), lengths, steps, (0,) * len(block), block)

@@ -13,6 +13,7 @@ from kprof.engine.frontends.triton.language.arithmetic import binary, cast
 from kprof.engine.frontends.triton.language.products import plus_call as plus_call
 from kprof.engine.frontends.triton.running import refusal, running
 from kprof.engine.frontends.triton.values import Affine, Pointer, as_tensor, tensor
+from kprof.engine.sim.marks import codes, sinks
 
 _PATIENCE = 1000  # the idle turns before a loop waits, if what it writes may yet end it
 
@@ -27,12 +28,12 @@ def range_(arg1: Any, arg2: Any = None, step: Any = None, num_stages: int | None
         if not each.dtype.is_int():
             raise refusal(f"range takes integers, not {each.dtype}")
         if each._marks is not None:
-            marks.reach(each, marks.IN_BRANCHES, "a bound of the loop")
+            marks.reach(each, sinks.IN_BRANCHES, "a bound of the loop")
         kind = types.promoted(kind, False, each.dtype, False)
     start, stop, stride = (int(each._number("a bound of a loop")) for each in given)
     if not stride:
         raise refusal("range: its step is 0")
-    run, wrapped = running(), marks.mark_of(given[0], "overflow")
+    run, wrapped = running(), codes.mark_of(given[0], "overflow")
     pipeline = run.port.pipeline(max(1, run.launch.stages if num_stages is None else num_stages))
     for number in builtins.range(start, stop, stride):
         run.mark()

@@ -14,6 +14,7 @@ from kprof.engine.frontends.triton.language.making import arange
 from kprof.engine.frontends.triton.language.memory import checked, read, write
 from kprof.engine.frontends.triton.running import refusal
 from kprof.engine.frontends.triton.values import Affine, Pointer, tensor
+from kprof.engine.sim.marks import sinks
 
 ALIGNMENT = 16  # in bytes, of a descriptor's rows
 
@@ -46,7 +47,7 @@ class tensor_descriptor:
         if len(block.shape) != 2 or block.block_shape[0] != 1 or len(getattr(x_offsets, "shape", ())) != 1:
             raise refusal(f"{verb} needs a descriptor whose block is [1, n], and row numbers of one axis")
         for each in (x_offsets, y_offset):
-            marks.reach(each, marks.IN_ADDRESSES, f"the address of the {verb}")
+            marks.reach(each, sinks.IN_ADDRESSES, f"the address of the {verb}")
         rows, columns = cast(x_offsets, types.int64)[:, None], arange(0, block.block_shape[1])[None, :]
         at: Any = (rows, y_offset + columns)
         first: Any = Pointer(block.dtype, block.argument, Affine(types.int64, block.first))

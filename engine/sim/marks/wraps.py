@@ -9,21 +9,9 @@ import numpy as np
 
 from kprof.engine.core.dtypes import Array
 from kprof.engine.core.site import Line, describe
-from kprof.engine.frontends.triton.checks.marks import (
-    SOUND,
-    Explanation,
-    Mark,
-    Sink,
-    begun,
-    either,
-    lane_name,
-    mark_of,
-    only,
-)
-from kprof.engine.frontends.triton.checks.rules import Call, data_of
-from kprof.engine.frontends.triton.running import line, running
-from kprof.engine.frontends.triton.types import Shape, dtype
-from kprof.engine.frontends.triton.values import Affine, Tile, tensor
+from kprof.engine.sim.marks.codes import SOUND, Explanation, Mark, Sink, Wide, begun, either, lane_name, mark_of, only
+from kprof.engine.sim.marks.rules import Call, data_of
+from kprof.engine.sim.scratchpad import Shape
 
 #: The ops that can wrap: how each is written, and its result in a type that is wide enough.
 WRAPPING: dict[str, tuple[str, Callable[..., Any]]] = {
@@ -31,20 +19,38 @@ WRAPPING: dict[str, tuple[str, Callable[..., Any]]] = {
     "sub": ("{} - {}", operator.sub),
     "mul": ("{} * {}", operator.mul),
     "shl": ("{} << {}", lambda a, b: a * 2.0 ** np.minimum(b, 64)),
+    "pow": ("{} ** {}", lambda a, b: a ** np.minimum(b, 64.0)),
     "neg": ("-({})", operator.neg),
     "cast": ("a cast of {}", lambda a: a),
 }
 _ORDERINGS = {name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")}
 #: What is left after these is a hash or a bit field, whatever it was before.
-_MIXING = {"and", "or", "xor", "not", "shr", "mod", "eq", "ne", "umulhi", "mulhi", "xor_sum", "popc", "clz", "ffs"}
+_MIXING = {
+    "and",
+    "or",
+    "xor",
+    "not",
+    "shr",
+    "mod",
+    "fmod",
+    "eq",
+    "ne",
+    "umulhi",
+    "mulhi",
+    "xor_sum",
+    "popc",
+    "clz",
+    "ffs",
+}
 _SEEDED = ("philox", "rand")
+_BEYOND = 2.0**64  # no later step brings back lanes that are all so far out
 _LEAST_MULTIPLIER = 1 << 20  # a hash's is odd and large, as a stride hardly ever is
 
 
 @dataclass(frozen=True)
 class _Wrap:
     op: str
-    kind: dtype
+    kind: Any  # the language's own dtype
     shape: Shape
     operands: tuple[Array, ...]
     held: Array
@@ -61,26 +67,23 @@ class _Wrap:
         written = form.format(*(f"{number:,}" for number in numbers))
         exact = "" if self.op == "cast" else f" is {int(compute(*numbers)):,}, which"
         message = (
-            f"{running().who}: {f'in {lane_name(lane)} ' if lane else ''}at {describe(self.line)}, {written}{exact} "
+            f"{sink.who}: {f'in {lane_name(lane)} ' if lane else ''}at {describe(self.line)}, {written}{exact} "
             f"does not fit {self.kind} and wraps to {held:,}; that reaches {sink}"
         )
-        hint = "cast an operand to tl.int64 before this step, as in `pid.to(tl.int64) * stride`"
-        if self.op == "cast":
-            hint = "keep the offset in tl.int64, and do not narrow it"
-        elif self.kind.kind == "u" and compute(*numbers) < 0:
-            hint = "an unsigned integer cannot go below 0; cast an operand to tl.int64 before this step"
-        return Explanation(message, hint, (self.line, sink.line))
+        is_below_zero = self.kind.kind == "u" and compute(*numbers) < 0
+        return Explanation(message, hint(self.op, sink.wide, is_below_zero), (self.line, sink.line))
 
 
-def may_wrap(op: str, args: tuple[Any, ...], result: tensor) -> bool:
-    """The quick test, for an op of `WRAPPING` that gave integers."""
-    if result.dtype.itemsize == 8 or (type(result) is Affine and result.shape):  # indexes stay affine only if they fit
-        return False
-    if type(result) is Tile:
-        return result._data is not None
-    numbers = [each.base if type(each) is Affine else each for each in args[: 1 if op == "cast" else 2]]
-    is_plain = len(numbers) == WRAPPING[op][0].count("{}") and all(type(each) is int for each in numbers)
-    return not is_plain or bool(WRAPPING[op][1](*numbers) != result.base)
+def can_wrap(op: str, dtype: Any) -> bool:
+    """Arithmetic in 64 bits is taken to be wide enough."""
+    return op in WRAPPING and dtype.kind in "iu" and dtype.itemsize < 8
+
+
+def hint(op: str, wide: Wide, is_below_zero: bool = False) -> str:
+    if op == "cast":
+        return f"keep the offset in {wide.name}, and do not narrow it"
+    widen = f"cast an operand to {wide.name} before this step"
+    return f"an unsigned integer cannot go below 0; {widen}" if is_below_zero else f"{widen}, as in `{wide.example}`"
 
 
 def wrapped(call: Call, passed: Mark | None) -> Mark | None:
@@ -112,7 +115,9 @@ def _takes_bits(call: Call) -> bool:
     return source.itemsize == kind.itemsize and mark_of(call.operands[0], "overflow") is None
 
 
-def _exact(value: Any) -> Array | None:
+def _exact(value: Any) -> Any:
+    if type(value) is int:
+        return np.float64(value)
     if mark := mark_of(value, "overflow"):
         return mark.exact
     data = data_of(value)
@@ -123,14 +128,21 @@ def _computed(call: Call, passed: Mark | None) -> Mark | None:
     """A lane is sound if it holds its exact value, so a wrap that a later one undoes is forgotten."""
     (form, compute), result = WRAPPING[call.op], call.result
     operands = call.operands[: form.count("{}")]
-    given, held = [_exact(each) for each in operands], result._data
-    if held is None or any(each is None for each in given) or (passed is None and result.dtype.itemsize == 8):
+    if (held := result._data) is None or (passed is None and result.dtype.itemsize == 8):
         return passed
+    given = []
+    for each in operands:
+        if (known := _exact(each)) is None:
+            return passed
+        given.append(known)
     exact = np.asarray(compute(*given))
-    if not (is_wrong := exact != held).any():
+    if not np.count_nonzero(is_wrong := exact != held):
         return None
+    if passed and not np.count_nonzero(is_wrong == (passed.codes == SOUND)):  # the same lanes as before
+        is_lost = abs(exact.item(0)) > _BEYOND and np.abs(exact).min() > _BEYOND
+        return Mark(passed.codes, passed.origins, None if is_lost else exact)
     mark = only(passed, is_wrong)
     if result.dtype.itemsize < 8 and (is_new := is_wrong if mark is None else is_wrong & (mark.codes == SOUND)).any():
         arrays = tuple(np.asarray(data_of(each)) for each in operands)
-        mark = either(mark, begun(_Wrap(call.op, result.dtype, result.shape, arrays, held, line()), is_new))
+        mark = either(mark, begun(_Wrap(call.op, result.dtype, result.shape, arrays, held, call.line()), is_new))
     return mark and mark._replace(exact=exact)

@@ -9,8 +9,9 @@ import numpy as np
 from kprof.engine.core import nans
 from kprof.engine.core.dtypes import Array, DType
 from kprof.engine.core.site import Line
-from kprof.engine.frontends.triton.checks import rules
-from kprof.engine.frontends.triton.checks.marks import (
+from kprof.engine.sim.held import Held
+from kprof.engine.sim.marks import rules
+from kprof.engine.sim.marks.codes import (
     SOUND,
     Explanation,
     Kind,
@@ -22,10 +23,8 @@ from kprof.engine.frontends.triton.checks.marks import (
     lane_name,
     mark_of,
 )
-from kprof.engine.frontends.triton.checks.rules import Call, Rule, data_of, marks_among, passed_on
-from kprof.engine.frontends.triton.running import line, running
-from kprof.engine.frontends.triton.types import Shape
-from kprof.engine.frontends.triton.values import tensor
+from kprof.engine.sim.marks.rules import Call, Rule, data_of, passed_on
+from kprof.engine.sim.scratchpad import Shape
 
 _GIVEN = SOUND - 1  # the code of a NaN or an infinity that was loaded, or is a literal
 _TESTS = {"nan": np.isnan, "inf": np.isinf}
@@ -43,7 +42,7 @@ class _Made:
 
     def explain(self, lane: Shape, sink: Sink) -> Explanation:
         step, infinity = self._step(lane), self._infinity(lane)
-        where = f"in {f'{lane_name(lane)} of ' if lane else ''}{running().who}"
+        where = f"in {f'{lane_name(lane)} of ' if lane else ''}{sink.who}"
         message = f"{nans.message(self.op, self.line, step, where, infinity)}; the NaN reaches {sink}"
         return Explanation(message, nans.hint(step, infinity), (self.line, infinity and infinity.line, sink.line))
 
@@ -69,8 +68,10 @@ class _Made:
 
 
 def looks_odd(op: str, data: Array) -> bool:
-    """The quick test. It passes over -inf, which masks are full of, unless a logarithm may have made it."""
-    if data.itemsize < 4 or "log" in op:
+    """The quick test. It passes over -inf, which masks are full of, unless it may be a pole."""
+    if not data.size or (data.dtype.char in "fd" and math.isfinite(np.vdot(data, data))):  # the fastest pass of all
+        return False
+    if data.itemsize < 4 or "log" in op or op == "div":
         return not nans.is_finite(data if data.itemsize > 1 else data.astype(np.float32))
     return not np.maximum.reduce(data, None) < math.inf
 
@@ -78,32 +79,33 @@ def looks_odd(op: str, data: Array) -> bool:
 def special(call: Call, rule: Rule, kind: Kind, can_make: bool, found: dict[Kind, Mark]) -> Mark | None:
     """The result's `nan` or `inf` mark. `found` has its mark of undefined lanes, in which a NaN is no news."""
     result, test = call.result, _TESTS[kind]
-    if result.dtype.kind != "f" or (data := result._data) is None or not (holds := test(data)).any():
+    can_make = can_make and not (call.op == "cast" and kind == "nan")
+    if (data := result._data) is None or not np.count_nonzero(holds := test(data)):
         return None
 
     def codes_of(value: Any) -> Array | None:
-        if not (value.dtype.kind == "f" if isinstance(value, tensor) else isinstance(value, float)):
+        if not (value.dtype.kind == "f" if isinstance(value, Held) else isinstance(value, float | np.floating)):
             return None
         given, mark = data_of(value), mark_of(value, kind)
-        if given is None or not (lanes := test(given)).any():
+        if given is None or not np.count_nonzero(lanes := test(given)):
             return None
         return np.where(lanes, _GIVEN if mark is None else np.minimum(mark.codes, _GIVEN), SOUND)
 
     codes, passed = rule(call, codes_of), None
     if codes is not None:
-        passed = derived(np.where(holds & (codes < _GIVEN), codes, SOUND), marks_among(call, kind))
+        passed = derived(np.where(holds & (codes < _GIVEN), codes, SOUND), call.given.get(kind, ()))
     for excused in (codes, undefined.codes if (undefined := found.get("undefined-read")) else None):
         holds = holds if excused is None else holds & (excused == SOUND)
-    if not (can_make and holds.any()):
+    if not (can_make and np.count_nonzero(holds)):
         return passed
     return either(passed, begun(_origin(call, rule, kind), holds))
 
 
 def _origin(call: Call, rule: Rule, kind: Kind) -> _Made:
-    numbers = [each for each in call.operands if isinstance(each, tensor) or type(each) in (int, float)]
+    numbers = [each for each in call.operands if isinstance(each, Held | np.number) or type(each) in (int, float)]
     inputs = tuple(np.asarray(data_of(each)) for each in numbers)
     if call.op == "softmax":
-        inputs = (inputs[0].max(rules.axis_of(call), keepdims=True),)
+        inputs = (inputs[0].max(call.axis, keepdims=True),)
     infinities = passed_on(call, rule, "inf") if kind == "nan" else None
     is_lanewise = rule in (rules.lanewise, rules.absorbing)
-    return _Made(call.op, call.result.dtype.engine, call.result.shape, inputs, is_lanewise, infinities, line())
+    return _Made(call.op, call.result._engine_dtype, call.result.shape, inputs, is_lanewise, infinities, call.line())
