@@ -153,7 +153,8 @@ class GeneratedKernel:
         for at, operand in buffers.items():
             if operand.reads and not missing_values((operand,), values):
                 args[at] = operand.data.view(self.program.params[at].dtype.dtype)
-        check_known(self.program, args)
+        lengths = {at: each.size_bytes // self.program.params[at].dtype.itemsize for at, each in buffers.items()}
+        check_known(self.program, args, lengths)
         return lambda: None
 
     def _written(self, buffers: dict[int, Operand], filled: frozenset[int], operand: Operand) -> Array | None:

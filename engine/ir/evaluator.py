@@ -256,7 +256,8 @@ class Evaluator:
         line, op = program.line(position), Blame.of(program.ops[position].data).op
         where = f", at {describe(line)}" if line else ""  # a model file has no lines
         if place is not None and program.limits is not None:  # a generated kernel's threads mean nothing to the user
-            where, number = f"{where}, in {describe_thread(program, place)}", program_number(program, place)
+            where += f", in {describe_thread(program, place)} of kernel {program.name}"
+            number = program_number(program, place)
         fault = OutOfBounds(text.printable(f"{op and f'{op}: '}{problem}{where}"), line, hint=hint, program=number)
         fault.op = op
         return fault

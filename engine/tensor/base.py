@@ -1,8 +1,6 @@
 """What a tensor is: a view of a storage. Making one, and getting its values back."""
 
-import linecache
 import operator
-import re
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -21,8 +19,7 @@ from kprof.engine.graph.storage import Storage
 from kprof.engine.graph.view import Shape, View
 from kprof.engine.hcq.buffers import NO_VALUES, always_computed
 from kprof.engine.runtime import context
-
-_ASSIGNMENT = re.compile(r"\s*(?:self\.)?([\w.]+)\s*=\s*(?:kprof\.)?Tensor\b(?!.*\bTensor\b)")
+from kprof.engine.tensor.names import assigned
 
 
 class TensorBase(Operators):
@@ -266,6 +263,5 @@ def _named(made: Operand, name: str | None) -> Operand:
     if runtime := context.recording():
         runtime.collector.pause()
     line = made.node.site.line
-    match = _ASSIGNMENT.match(linecache.getline(*line)) if line and name is None else None
-    made.node.name = match[1] if match else str(name or "")
+    made.node.name = assigned(line) if line and name is None else str(name or "")
     return made

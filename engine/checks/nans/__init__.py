@@ -73,10 +73,11 @@ class NanCheck(Monitor):
         for buffer in list(self._known):
             self.freed(buffer)
 
-    def made_on_host(self, op: str, site: Site, where: str, step: nans.Step) -> None:
-        """An op that the host computed has made a NaN."""
+    def made_on_host(self, op: str, site: Site, where: str, step: nans.Step, inputs: str = "") -> None:
+        """An op that the host computed has made a NaN. `inputs` describes them, if the step has none."""
         self._host_has_nans = True
         if cause := self._cause(Made(op, site, where, step, None), "on the host", None):
+            cause.message += inputs and f"; it was given {inputs}"
             self._tell([cause])
 
     @contextlib.contextmanager

@@ -146,9 +146,9 @@ class Mirror:
         else:
             data = self.bytes[: count * dtype.itemsize]
             storage = Tensor(data.view(dtype.dtype).reshape(shape), name=self.name)._storage
-            holes = self.present_holes
-            if holes and holes.spec.size_bytes == data.size and (check := undefined_check()):
-                check.uploading(storage.node.data.array, holes.given_to_device().copy())
+            holes, snapshot = self.present_holes, storage.node.data.array  # a run without values takes none
+            if holes and snapshot is not None and holes.spec.size_bytes == data.size and (check := undefined_check()):
+                check.uploading(snapshot, holes.given_to_device().copy())
             return storage
         made.name = self.name
         return Storage(made)

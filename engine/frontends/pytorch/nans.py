@@ -20,6 +20,7 @@ from kprof.engine.runtime import context
 _MOVES = {"aten.to_copy", "aten.clone", "aten.copy_", "aten.set_", "aten.view_copy", "aten.resize"}
 # The size of their result depends on values, so the host computes them. They are how a script drops its NaNs.
 SELECTIONS = {"aten.index", "aten.masked_select", "aten.nonzero", "aten.nanmedian"}
+_MOST_INPUTS = 4  # that a finding describes
 
 
 def install(patches: Patches) -> None:
@@ -50,9 +51,10 @@ def watched(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], targets: lis
             if isinstance(each, torch.Tensor | int | float)
         ]
     result = op(*args, **kwargs)
+    kept = [each for each in inputs if not any(each is target for target in targets)]
     with plainly():
         for each in (tensors_in(result) or targets) if can_tell else ():
-            if _is_plain(each) and each.is_floating_point() and _report(check, op, each, operands):
+            if _is_plain(each) and each.is_floating_point() and _report(check, op, each, operands, kept):
                 break
     return result
 
@@ -71,7 +73,7 @@ def selected(run: Callable[[], Any]) -> Any:
     return result
 
 
-def _report(check: NanCheck, op: Any, result: Any, operands: list[Any]) -> bool:
+def _report(check: NanCheck, op: Any, result: Any, operands: list[Any], inputs: list[Any]) -> bool:
     new = result.isnan()
     if not new.any():
         return False
@@ -85,8 +87,17 @@ def _report(check: NanCheck, op: Any, result: Any, operands: list[Any]) -> bool:
         site.here(),
     )
     step = nans.Step(label(op), tuple(float(each[at].real) for each in spread), DTYPES.get(result.dtype, F32))
-    check.made_on_host(place.op or label_for(label(op)), place, f"at element {list(at)}" if at else "", step)
+    given = "" if operands else " and ".join(map(_summary, inputs[:_MOST_INPUTS]))
+    check.made_on_host(place.op or label_for(label(op)), place, f"at element {list(at)}" if at else "", step, given)
     return True
+
+
+def _summary(tensor: Any) -> str:
+    shown = f"{DTYPES.get(tensor.dtype, tensor.dtype)}{list(tensor.shape)}"
+    if not tensor.numel() or tensor.is_complex():
+        return shown
+    wide = tensor.detach().double()
+    return f"{shown} from {float(wide.min()):.6g} to {float(wide.max()):.6g}"
 
 
 def _is_plain(tensor: Any) -> bool:

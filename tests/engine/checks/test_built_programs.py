@@ -1,5 +1,6 @@
 """Faults of built programs that show only as they run."""
 
+import contextlib
 import itertools
 import os
 
@@ -192,7 +193,7 @@ def test_a_stray_store_names_its_thread_and_where_it_lands_and_is_not_carried_ou
     with capture(**options) as run:
         memory = Tensor.zeros(16, "i32", name="memory")
         ir.launch(program, Tensor([0, 1, 2, 3, 4, 9, 6, 7], "i32"), Tensor.ones(8, "i32"), memory[:8])
-        with pytest.raises(kprof.OutOfBounds, match=r"out\[9\] .* thread 1 of program 1; it lands in memory\[9\]"):
+        with pytest.raises(kprof.OutOfBounds, match=r"out\[9\] .* thread 1 of program 1 .* lands in memory\[9\]"):
             kprof.synchronize()
         assert not memory._storage.node.resident.buffer.mapping.data[32:].any()
     (found,) = run.trace.findings
@@ -210,3 +211,38 @@ def test_launches_on_two_queues_race_only_where_their_indexes_meet(capture):
 
     assert not run([0, 2], [1, 3])
     assert run([0, 2], [2, 3]) == ["race"]
+
+
+STRAYS = {
+    "a loose guard": lambda i, n, picks, slip: (i < n + slip, i),
+    "an offset": lambda i, n, picks, slip: (i < n, i + slip),
+    "a reversal": lambda i, n, picks, slip: (i < n, n - 1 - slip - i),
+    "a loaded index": lambda i, n, picks, slip: (i < n, picks[i % n].astype("i64") + slip),
+}
+
+
+@pytest.mark.parametrize("stray", STRAYS.values(), ids=STRAYS)
+def test_a_stray_store_is_the_same_finding_without_values(capture, stray):
+    def messages(slip, values):
+        b = ir.Builder("fill")
+        n = b.size("n")
+        picks, out, i = b.buffer("picks", "i32"), b.buffer("out", "f32"), b.global_id(covering=n, threads=32)
+        active, at = stray(i, n, picks, slip)
+        with b.guard(active):
+            out[at] = 1.0
+        with contextlib.suppress(kprof.OutOfBounds), capture(values=values) as run:
+            ir.launch(b.finish(), 50, Tensor(np.arange(50, dtype=np.int32)), Tensor.zeros(50))
+        return [each.message for each in run.trace.findings]
+
+    (message,) = messages(1, values=False)
+    assert "of kernel fill" in message and [message] == messages(1, values=True)
+    assert not messages(0, values=False)
+
+
+def test_an_unguarded_store_is_found_in_a_launch_too_large_to_step_through(capture):
+    b = ir.Builder("fill")
+    n = b.size("n")
+    b.buffer("out", "f32")[b.global_id(covering=n, threads=1 << 16)] = 1.0
+    count = (1 << 25) - 1
+    with pytest.raises(kprof.OutOfBounds, match=rf"out\[{count}\]"), capture(values=False):
+        ir.launch(b.finish(), count, Tensor.empty(count))

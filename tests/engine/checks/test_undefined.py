@@ -189,3 +189,14 @@ def test_only_buffers_that_are_live_and_partly_written_have_holes(capture):
         del kept
         kprof.synchronize()
         assert not memory.holes
+
+
+def test_a_finding_names_each_tensor_of_a_line_that_makes_several(findings):
+    def script():
+        left, scale, right = Tensor.empty(4), 2 * Tensor.empty(4), kprof.Tensor.empty(4)
+        left.numpy()
+        right.numpy()
+        scale.numpy()
+
+    left, right, scale = (each.message for each in findings(script))
+    assert "reads left[0]" in left and "reads right[0]" in right and "comes from empty[0]" in scale

@@ -181,3 +181,9 @@ def test_the_first_nan_of_a_random_chain_is_the_one_that_pytorch_makes(found, se
 
     blamed = [each.message.split(") of ")[1].split(";")[0] for each in found(chain)]
     assert set(blamed) == (set() if first is None else {f"step{first}"})
+
+
+def test_an_op_on_the_host_that_is_not_elementwise_describes_its_inputs(capture):
+    with capture(check=True) as run:
+        torch.linalg.matrix_exp(torch.tensor([[float("inf"), 1.0], [-2.0, 0.0]])).tolist()
+    assert any("it was given f32[2, 2] from -2 to inf" in each.message for each in run.trace.findings)

@@ -97,3 +97,16 @@ def test_attention_over_a_cache_may_read_only_the_written_part(findings):
 
     assert not findings(lambda: script(0))
     assert [(found.kind, found.repeats) for found in findings(lambda: script(1))] == [("undefined-read", 2)]
+
+
+def test_a_tiny_empty_tensor_goes_to_a_kernel_without_values(capture):
+    with capture(check=True, values=False) as run:
+        import triton
+        import triton.language as tl
+
+        @triton.jit
+        def clear(out):
+            tl.store(out, 0.0)
+
+        clear[(1,)](torch.empty(1, device="cuda"))
+    assert [each.name for each in run.trace.kernels] == ["clear"] and not run.trace.findings
