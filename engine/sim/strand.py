@@ -279,16 +279,19 @@ class Strand:
         end = through + latency_ps
         if crosses_chips:
             self.run.detail.link_bytes += size_bytes
-        if write and end > self.last_write[0]:
-            self.last_write = (end, arg)
-        elif not write and end > self.last_read[0]:
-            self.last_read = (end, arg)
-        if slot is not None:
-            if end > slot.busy_ps:
-                slot.busy_ps = end
-            if not write:
+        if write:
+            kind = _WRITE
+            if end > self.last_write[0]:
+                self.last_write = (end, arg)
+        else:
+            kind = _READ
+            if end > self.last_read[0]:
+                self.last_read = (end, arg)
+            if slot is not None:
                 slot.ready_ps, slot.wait, slot.arg = end, _WAIT_READ, arg
-        kind, issue = _WRITE if write else _READ, now * self._dispatches
+        if slot is not None and end > slot.busy_ps:
+            slot.busy_ps = end
+        issue = now * self._dispatches
         self._rows += _pack_dma(
             kind, self._number, self.program, start, end, self.source_id, arg, offset, size_bytes, hbm + 1, issue
         )

@@ -16,6 +16,8 @@ from kprof.engine.sim.mmu import Access
 from kprof.engine.sim.port import Port
 from kprof.engine.sim.scratchpad import Shape, Slot
 
+_new = object.__new__
+
 
 @dataclass(frozen=True, slots=True)
 class Argument:
@@ -45,9 +47,9 @@ class Pointer:
         return self.argument.address + self.offset
 
     def __add__(self, size_bytes: SupportsIndex) -> "Pointer":
-        return Pointer(
-            self.argument, self.offset + (size_bytes if type(size_bytes) is int else operator.index(size_bytes))
-        )
+        moved = _new(Pointer)  # most accesses make one, and going through `__init__` doubles its cost
+        moved.argument, moved.offset = self.argument, self.offset + operator.index(size_bytes)
+        return moved
 
     __radd__ = __add__
 

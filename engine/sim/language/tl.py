@@ -234,11 +234,12 @@ class TileLanguage:
         """Check an access, and give the fields of a `Ref` to it."""
         if isinstance(address, Pointer):
             argument, offset = address.argument, address.offset
-            key = (shape, argument.dtype if dtype is None else dtype, strides)
+            if dtype is None:
+                dtype = argument.dtype
             try:
-                layout = _LAYOUTS[key]
+                layout = _LAYOUTS[shape, dtype, strides]
             except (KeyError, TypeError):
-                layout = _layout(*key)
+                layout = _layout(shape, dtype, strides)
             if offset + layout.low < 0 or offset + layout.high > argument.size_bytes or argument.mapping.is_freed:
                 raise self._outside(verb, address, layout)
             if layout.dtype is not argument.dtype or offset % layout.dtype.itemsize:
