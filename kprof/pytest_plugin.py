@@ -1,0 +1,1 @@
+"""The `kprof` fixture for pytest."""
