@@ -96,7 +96,7 @@ def growth(name: str, body: str, count: int) -> tuple[Cost, Cost]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--launches", type=int, default=10_000, help="the smaller count")
+    parser.add_argument("--launches", type=int, default=2_000, help="the smaller count")
     parser.add_argument("--chain", type=int, default=10_000, help="the shorter length")
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*LOOPS, *CHAINS]))
     args = parser.parse_args()
