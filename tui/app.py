@@ -23,6 +23,7 @@ from kprof.trace.text import printable
 from kprof.tui import themes
 from kprof.tui.debugger import Debugger
 from kprof.tui.keys import key_name
+from kprof.tui.progress import worded
 
 _DAMAGE_SECONDS = 0.25
 
@@ -72,10 +73,11 @@ class KprofApp(App[None]):
         if screen is self.debugger:
             view = self.debugger.view
             for key in self.debugger.keys:
-                yield SystemCommand(key.purpose, f"Key: {key.key}", partial(self.run_action, key.action, screen))
+                purpose = worded(key.purpose, view.trace)
+                yield SystemCommand(purpose, f"Key: {key.key}", partial(self.run_action, key.action, screen))
             for written, does, _ in view.KEYS:
                 if name := key_name(written):
-                    title = escape(f"{view.TITLE}: {does}")
+                    title = escape(f"{view.TITLE}: {worded(does, view.trace)}")
                     yield SystemCommand(title, escape(f"Key: {written}"), partial(self.simulate_key, name))
         yield SystemCommand("Switch between light and dark", "kprof's two themes", self.action_toggle_dark)
         yield SystemCommand("Theme", "Choose among all themes", self.action_change_theme)

@@ -113,12 +113,13 @@ class Debugger(Stage):
             self.say(self.frame.no_run)
 
     async def action_rerun(self) -> None:
+        noun = self.progress.noun
         if self.frame and self.frame.run:
-            self.say("The script already stands here. ! evaluates, and the Kernel view (4) has its stack.")
+            self.say(f"The {noun} already stands here. ! evaluates, and the Kernel view (4) has its stack.")
             return
         try:
             if self.rerun is None:
-                raise Unavailable("This trace's script cannot be run again from here.")
+                raise Unavailable(f"This trace's {noun} cannot be run again from here.")
             terms = self.rerun.command, self.rerun.warning
         except (Unavailable, TraceError) as reason:
             self.say(str(reason), "waiting")

@@ -89,12 +89,12 @@ def with_process(frame: Frame, stepper: Stepper, replay: Replay | None, can_reru
         return replace(frame, run=stepper.run, source=(own_line and pause.source) or frame.source)
     if replay and replay.time_ps == frame.cursor.time_ps:
         return replace(frame, run=replay.run, replay=replay)
-    again = " r runs it again to here." if can_rerun else ""
+    noun, again = frame.progress.noun, " r runs it again to here." if can_rerun else ""
     if pause:
-        return replace(frame, no_run=f"The script is paused later on: c goes forward to it.{again}")
+        return replace(frame, no_run=f"The {noun} is paused later on: c goes forward to it.{again}")
     if stepper.alive:
-        return replace(frame, no_run=f"The script is running: space pauses it.{again}")
-    return replace(frame, no_run=f"The script has ended.{again or ' To stop it on the way, use kprof run --break.'}")
+        return replace(frame, no_run=f"The {noun} is running: space pauses it.{again}")
+    return replace(frame, no_run=f"The {noun} has ended.{again or ' To stop it on the way, use kprof run --break.'}")
 
 
 def _place(trace: Trace, cursor: Cursor, state: State, launch: schema.Launch | None) -> tuple[Location | None, str]:

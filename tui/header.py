@@ -46,7 +46,7 @@ class Header(Canvas, can_focus=False):
             return
         progress = frame.progress
         glyph, ink = STATUS_LOOKS[progress.status]
-        findings = f"{text.counted(progress.findings, 'finding')}  " if progress.findings else ""
+        findings = f"{text.counted(len(progress.findings), 'finding')}  " if progress.findings else ""
         cursor = line(
             (f"kernel {frame.cursor.kernel}/{progress.kernels}", "accent"),
             ("  t = ", "muted"),

@@ -71,11 +71,12 @@ def ending(progress: Progress) -> str:
     if progress.status == "killed":
         number = -(progress.exit_status or 0)
         name = signal.strsignal(number) if number in signal.valid_signals() else number
-        return f"The script was killed by a signal: {name}"
+        return f"The {progress.noun} was killed by a signal: {name}"
     if progress.status == "failed":
-        return f"The script failed: {last_line(progress.error) or f'it exited with status {progress.exit_status}'}"
+        cause = last_line(progress.error) or f"it exited with status {progress.exit_status}"
+        return f"The {progress.noun} failed: {cause}"
     if progress.status == "interrupted":
-        return "The script was interrupted; the trace ends where it stopped."
+        return f"The {progress.noun} was interrupted; the trace ends where it stopped."
     if progress.status == "incomplete":
         return "The trace is incomplete: its run was killed, or is still going on."
     return ""
@@ -92,7 +93,8 @@ def _stop(frame: Frame) -> tuple[Text, Text] | None:
         return line(("● ", "bad"), (f"Hit {hit.reason}{program}", "strong")), Text()
     if pause:
         ahead = text.duration(pause.time_ps - frame.cursor.time_ps)
-        return line(("‖ ", "changed"), f"The script is paused {ahead} after the cursor."), _hint("c", "forward")
+        said = f"The {frame.progress.noun} is paused {ahead} after the cursor."
+        return line(("‖ ", "changed"), said), _hint("c", "forward")
     return None
 
 

@@ -21,21 +21,24 @@ class Progress:
     launches_queued: bool = False
     time_ps: int = 0
     error: str = ""
-    findings: int = 0
+    findings: tuple[int, ...] = ()  # their ids in order of time: a NaN is recorded later than it was made
     worst_finding: schema.Finding | None = None
     last_output: str = ""
     commands: int = 0  # submitted
     unfinished_commands: int = 0
     failed_at: Location | None = None  # the innermost line of the traceback whose file the trace holds
+    noun: str = "script"  # what was run
 
     @property
     def why_no_kernels(self) -> str:
+        as_numpy = ", as numpy() does" * (self.noun == "script")
         if self.status == "running" and self.launches_queued:
-            return "Kernels are queued. Simulated time passes when the script next waits, as numpy() does."
+            return f"Kernels are queued. Simulated time passes when the {self.noun} next waits{as_numpy}."
         if self.status == "running":
-            return "No kernels yet: the script is still running."
+            return f"No kernels yet: the {self.noun} is still running."
         if self.status == "finished":
-            return "The script launched no kernels. Tensors are lazy: realize(), numpy() or item() runs them."
+            lazy = " Tensors are lazy: realize(), numpy() or item() runs them." * (self.noun == "script")
+            return f"The {self.noun} launched no kernels.{lazy}"
         return "The run ended before its first kernel."
 
 
@@ -53,13 +56,24 @@ def read_progress(trace: Trace, live: bool, exit_status: int | None) -> Progress
             ),
             time_ps=trace.time_ps,
             error=trace.error,
-            findings=trace.scalar("SELECT count(*) FROM findings"),
+            findings=tuple(id for (id,) in trace.select("SELECT id FROM findings ORDER BY time_ps, id")),
             worst_finding=worst[0] if worst else None,
             last_output=last_line(tail),
             commands=trace.scalar("SELECT coalesce(max(id), 0) FROM commands"),
             unfinished_commands=trace.scalar("SELECT count(*) FROM commands WHERE end_ps IS NULL"),
             failed_at=_failed_at(trace) if trace.status == "failed" else None,
+            noun=noun(trace),
         )
+
+
+def noun(trace: Trace) -> str:
+    """What the user calls the thing that was run."""
+    return "model" if trace.target.lower().endswith((".onnx", ".pt2")) else "script"
+
+
+def worded(sentence: str, trace: Trace) -> str:
+    """A fixed sentence about the script, as it reads for this trace."""
+    return re.sub(r"\bscript\b", noun(trace), sentence)
 
 
 def last_line(text: str) -> str:

@@ -11,6 +11,7 @@ from kprof.trace.live import Pause, Run
 from kprof.trace.reader import Trace
 from kprof.tui import cursor as moves
 from kprof.tui.cursor import Cursor, NoSuchPlace, Trail, Unit
+from kprof.tui.progress import noun
 
 
 class Step(NamedTuple):
@@ -108,7 +109,7 @@ class Stepper:
 
     def pause_or_resume(self) -> None:
         if self.run is None or not self.alive:
-            raise NoSuchPlace("There is no running script to pause.")
+            raise NoSuchPlace(f"There is no running {noun(self._trace)} to pause.")
         if self.pause:
             self._resume(None)
         else:

@@ -41,7 +41,7 @@ def view(path: Path) -> None:
 
 @click.command()
 @_TRACE
-@_format("text", "json", "markdown", "csv")
+@_format("text", "json", "markdown", "csv", "github", "baseline")
 def report(path: Path, format: str) -> None:
     """Print where a run's time and memory went."""
     from kprof.trace.reader import Trace

@@ -1,7 +1,13 @@
 """The Findings view, on a run with one fault of each kind."""
 
+import contextlib
+import re
+import sqlite3
+
 import numpy as np
+import onnx
 import pytest
+from onnx import helper
 
 from kprof import Tensor
 from kprof.trace import text
@@ -70,3 +76,28 @@ async def test_a_clean_run_says_what_was_looked_for(debug, capture):
     async with debug(run.path, size=(80, 24)) as ui:
         await ui.press("7", "down", "enter")
         assert all(words in ui.text("FindingsPane") for words in ("✓ No findings.", "out-of-bounds", "deadlock"))
+
+
+async def test_findings_are_listed_by_time_and_not_as_they_were_recorded(debug, recorded):
+    path = recorded(FAULTY)
+    with contextlib.closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE findings SET id = 4 WHERE id = 1")
+        db.execute("UPDATE findings SET id = id - 1, time_ps = time_ps + (id != 4)")
+    async with debug(path, size=(180, 26)) as ui:
+        assert ui.trace.findings[-1].kind == "out-of-bounds"
+        await ui.press("7")
+        listed = re.findall(r"error +(\S+)", ui.text("FindingsPane"))
+        assert listed == ["out-of-bounds", "out-of-memory", "deadlock", "script"]
+        await ui.press("end", "c")
+        assert "out-of-bounds" in ui.row("FindingsPane", "›")
+
+
+async def test_a_model_file_is_not_called_a_script(debug, cli, tmp_path):
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [4]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "g", [x], [y])
+    onnx.save(helper.make_model(graph), tmp_path / "m.onnx")
+    cli("run", "m.onnx")
+    async with debug(tmp_path / "m.kprof", size=(160, 40)) as ui:
+        for keys, said in (("1", "model file"), ("!", "model has ended"), ("7", "model failed"), ("?", "the model")):
+            await ui.press(keys)
+            assert said in ui.text() and "script" not in ui.text()

@@ -104,7 +104,7 @@ class Evaluate(ModalScreen[Evaluated | None]):
     def show(self, frame: Frame) -> None:
         self._frame = frame
         self._dialog.border_title = f"Evaluate in {self._place()[2]}"
-        switch = "tab script or program · " if self._program() else ""
+        switch = f"tab {self._frame.progress.noun} or program · " if self._program() else ""
         self._dialog.border_subtitle = f"↑ ↓ history · {switch}esc closes"
 
     def _program(self) -> Target:
@@ -114,7 +114,7 @@ class Evaluate(ModalScreen[Evaluated | None]):
     def _place(self) -> tuple[Target, int, str]:
         target, selection = None if self._in_script else self._program(), self._frame.selection
         depth = selection.depth if target == selection.program else 0
-        name = f"program {target[1]} of kernel {target[0]}" if target else "the script"
+        name = f"program {target[1]} of kernel {target[0]}" if target else f"the {self._frame.progress.noun}"
         return target, depth, name + f", {depth} up" * bool(depth)
 
     async def action_accept(self) -> None:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
 from rich.text import Text
@@ -12,6 +13,7 @@ from textual.screen import ModalScreen
 from kprof.tui.canvas import Canvas
 from kprof.tui.keys import SUMMARY
 from kprof.tui.lines import cell, fit, line, widest, wrapped
+from kprof.tui.progress import worded
 from kprof.tui.views.view import View
 
 _TWO_COLUMNS = 64
@@ -25,11 +27,12 @@ class HelpText(Canvas, can_focus=True):
 
     def arrange_rows(self) -> None:
         view, width = self._view, self.room.width
+        say = partial(worded, trace=view.trace)
         column = (width - 2) // 2 if width >= _TWO_COLUMNS else width
-        own = _section("Keys of this view", [(key, "key", does) for key, does, _ in view.KEYS], column)
+        own = _section("Keys of this view", [(key, "key", say(does)) for key, does, _ in view.KEYS], column)
         own += _section("Glyphs", view.GLYPHS, column)
-        shared = _section("Keys of every view", [(key, "key", does) for key, does in SUMMARY], column)
-        rows = wrapped(view.ABOUT, width, "plain")
+        shared = _section("Keys of every view", [(key, "key", say(does)) for key, does in SUMMARY], column)
+        rows = wrapped(say(view.ABOUT), width, "plain")
         if own and column < width:
             pairs = itertools.zip_longest(own, shared, fillvalue=Text())
             rows += [line(fit(left, column + 2), right) for left, right in pairs]

@@ -52,8 +52,9 @@ class OutputLog(Canvas, can_focus=True):
         ]
         if not blocks:
             running = self.progress.status == "running"
-            blocks.append(("The script has printed nothing yet." if running else "The trace holds no output.", "muted"))
-        for finding in trace.findings:
+            none = f"The {self.progress.noun} has printed nothing yet." if running else "The trace holds no output."
+            blocks.append((none, "muted"))
+        for finding in sorted(trace.findings, key=lambda each: each.time_ps):
             places = "".join(f", {where}" for where in trace.finding_locations(finding))
             heading = f"\n✗ {finding.kind} ({finding.severity}) at {text.duration(finding.time_ps)}{places}"
             blocks += [(heading, "bad"), (finding.message, "plain")]

@@ -33,7 +33,7 @@ class Question(Canvas, can_focus=False):
         rows = [*wrapped(f"! {self._warning}", width, "waiting"), Text()] if self._warning else []
         rows += wrapped("Stacks, locals and full values need a process. This would run:", width, "plain")
         rows += [Text(), *wrapped(self._command, width, "accent")]
-        rows += [Text(), *wrapped("Whatever else the script does, such as writing files, it does again.", width)]
+        rows += [Text(), *wrapped("Whatever else the run did, such as writing files, it does again.", width)]
         buttons = [
             (f"▸{label[1:]}", "badge") if at == self.yes else (label, "block-even") for at, label in enumerate(_BUTTONS)
         ]

@@ -32,14 +32,14 @@ class Entry:
 
 
 def count_entries(progress: Progress) -> int:
-    return progress.findings + bool(progress.error)
+    return len(progress.findings) + bool(progress.error)
 
 
 def read_entry(trace: Trace, progress: Progress, index: int) -> Entry:
-    """The findings come in the order in which they were made, and then the traceback."""
-    if index >= progress.findings:
+    """The findings come in order of time, and then the traceback."""
+    if index >= len(progress.findings):
         return _traceback(progress)
-    found = trace.row(schema.Finding, index + 1)
+    found = trace.row(schema.Finding, progress.findings[index])
     launch = trace.row(schema.Launch, found.launch_id) if found.launch_id else None
     places, summary = tuple(trace.finding_locations(found)), " ".join(found.message.split())
     return Entry(found.severity, found.kind, summary, found.message, found.time_ps, launch, places, found)
@@ -49,5 +49,7 @@ def _traceback(progress: Progress) -> Entry:
     frames = list(_FRAME.finditer(progress.error))
     places = tuple(dict.fromkeys(Location(frame[1], int(frame[2])) for frame in reversed(frames)))
     summary = " ".join(progress.error[frames[-1].end() if frames else 0 :].split())
-    severity, kind = ("warning", "interrupted") if progress.status == "interrupted" else ("error", "script failed")
+    severity, kind = (
+        ("warning", "interrupted") if progress.status == "interrupted" else ("error", f"{progress.noun} failed")
+    )
     return Entry(severity, kind, summary, progress.error, progress.time_ps, None, places)

@@ -59,7 +59,7 @@ class ExcerptsPane(_EntryPane):
             return
         self.set_titles(self.TITLE, str(entry.places[0]) if len(entry.places) == 1 else "")
         if not entry.places:
-            self.set_rows(wrapped("It names no line of the script.", width))
+            self.set_rows(wrapped(f"It names no line of the {frame.progress.noun}.", width))
             return
         titled = len(entry.places) > 1
         reach = max(1, (height // len(entry.places) - 1 - titled) // 2)

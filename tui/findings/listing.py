@@ -44,8 +44,13 @@ class FindingsPane(ChoicesPane):
         return read_entry(self.trace, self.frame.progress, self.chosen)
 
     def show(self, frame: Frame) -> None:
-        if frame.cursor.finding and (self.frame is None or self.frame.cursor != frame.cursor):
-            self.chosen = frame.cursor.finding.id - 1
+        last, ids = self.frame, frame.progress.findings
+        # A live run may add a finding ahead of the chosen one.
+        wanted = last.progress.findings[self.chosen] if last and self.chosen < len(last.progress.findings) else None
+        if frame.cursor.finding and (last is None or last.cursor != frame.cursor):
+            wanted = frame.cursor.finding.id
+        if wanted in ids:
+            self.chosen = ids.index(wanted)
         super().show(frame)
 
     def draw(self, frame: Frame) -> None:
@@ -122,5 +127,5 @@ def _nothing_found(frame: Frame, checked: bool, width: int) -> list[Text]:
         rows += [Text(), line((title, "strong"))]
         for kind, meaning in kinds.items():
             for at, part in enumerate(wrapped(meaning, width - 18)):
-                rows.append(line("  ", cell("" if at else kind, 16), part))
+                rows.append(line("  ", cell("" if at else kind.replace("script", frame.progress.noun), 16), part))
     return rows

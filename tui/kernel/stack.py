@@ -30,7 +30,7 @@ class StackPane(ProgramPane, ChoicesPane):
         frames = stack.frames if stack else ()
         if target != self._target:
             self._target, self.chosen = target, 0
-        whose = f"program {target[1]}" if target else "the script"
+        whose = f"program {target[1]}" if target else f"the {frame.progress.noun}"
         self.set_titles(self.TITLE, whose if frame.run else "")
         self.head = (
             [] if frames else wrapped(self.inspector.no_stack or f"No frame of {whose} is yours.", self.room.width)

@@ -47,14 +47,11 @@ class ChoicesPane(Pane):
         self.action_move(direction * self.count)
 
     async def on_click(self, event: events.Click) -> None:
-        offset = event.get_content_offset(self)
-        if offset is None or offset.y < len(self.head):
-            return
-        if (index := self.scroll_offset.y + offset.y - len(self.head)) < self.count:
-            if event.chain > 1 and index == self.chosen:
+        if (at := self.clicked(event)) is not None and at.y < self.count:
+            if event.chain > 1 and at.y == self.chosen:
                 await self.run_action("open")
             else:
-                self.action_move(index - self.chosen)
+                self.action_move(at.y - self.chosen)
 
     def lit(self, row: Text, index: int) -> Text:
         """The row at full width, with a background if it is the chosen one."""

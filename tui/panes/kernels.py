@@ -76,13 +76,8 @@ class KernelsPane(Pane):
         return row
 
     def on_click(self, event: events.Click) -> None:
-        offset = event.get_content_offset(self)
-        if (
-            offset is not None
-            and self.frame
-            and (number := self.scroll_offset.y + offset.y + 1) <= self.frame.progress.kernels
-        ):
-            self.post_message(KernelChosen(number))
+        if (at := self.clicked(event)) is not None and self.frame and at.y < self.frame.progress.kernels:
+            self.post_message(KernelChosen(at.y + 1))
 
     def _stops(self, point: Breakpoint, launch: schema.Launch) -> bool:
         if point.kind == "line" and (where := self.trace.location(launch.source_id)):

@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+from textual import events
+from textual.geometry import Offset
 from textual.message import Message
 
 from kprof.trace.breakpoints import Breakpoint
@@ -38,6 +40,13 @@ class Pane(Canvas, can_focus=True):
     def breakpoint(self, frame: Frame) -> Breakpoint | None:
         """The one that suits what is picked here, if any does."""
         return None
+
+    def clicked(self, event: events.Click) -> Offset | None:
+        """The place among the rows that scroll, unless the click was on the head or the border."""
+        offset = event.get_content_offset(self)
+        if offset is None or offset.y < len(self.head):
+            return None
+        return offset + Offset(0, self.scroll_offset.y - len(self.head))
 
     def show(self, frame: Frame) -> None:
         # A live trace that grows must not take back the user's scrolling.

@@ -61,11 +61,8 @@ class PickingPane(Pane):
         self._choose(self.current or 0, enter=True)
 
     def on_click(self, event: events.Click) -> None:
-        offset = event.get_content_offset(self)
-        if offset is not None and offset.y >= len(self.head):
-            index = self._item_at(Offset(offset.x, offset.y + self.scroll_offset.y - len(self.head)))
-            if index is not None:
-                self._choose(index, enter=event.chain > 1)
+        if (at := self.clicked(event)) is not None and (index := self._item_at(at)) is not None:
+            self._choose(index, enter=event.chain > 1)
 
     def _item_at(self, point: Offset) -> int | None:
         found = (at for at, place in enumerate(self.places) if place.y == point.y and place.x <= point.x)

@@ -17,6 +17,7 @@ from kprof.tui.panes.pane import Pane
 from kprof.tui.syntax import highlighted
 
 _ROOMY_COLUMNS = 60
+_NO_LINE = {"script": "No line of the script is at work here.", "model": "A model file has no source lines."}
 
 
 class SourcePane(Pane):
@@ -58,7 +59,8 @@ class SourcePane(Pane):
             len(f"{max(chips * cubes * pes * self.trace.residents, *self._greenlets.values(), 1)}× ") if tiled else 0
         )
         self.set_titles(str(where) if where else self.TITLE, region_path(frame.region))
-        why = f"The trace holds no text for {where.file}." if where else "No line of the script is at work here."
+        none = _NO_LINE[frame.progress.noun]
+        why = f"The trace holds no text for {where.file}." if where else none
         self.head = [] if self._lines else wrapped(why, self.room.width)
         self.set_extent(len(self._lines), self._margin(0).cell_len + longest if self._lines else 0)
 

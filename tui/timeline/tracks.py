@@ -15,10 +15,10 @@ from kprof.trace.tracks.sheet import Sheet
 from kprof.trace.tracks.window import Window
 from kprof.tui.cursor import Cursor, at_time, exact_time
 from kprof.tui.frame import Frame
+from kprof.tui.panes.zooming import ZoomingPane
 from kprof.tui.selection import Go, Say
 from kprof.tui.timeline.chart import HEAD_ROWS, Chart
 
-_WHEEL_ZOOM = 1.5
 _KEYS = {
     "plus,equals_sign": "zoom(2)",
     "minus,underscore": "zoom(0.5)",
@@ -42,8 +42,7 @@ _KEYS = {
 }
 
 
-class TracksPane(Chart):
-    ALLOW_SELECT = False
+class TracksPane(Chart, ZoomingPane):
     BINDINGS: ClassVar[list[BindingType]] = [Binding(keys, action, show=False) for keys, action in _KEYS.items()]
 
     def __init__(self, trace: Trace, on_choice: Callable[[], None]) -> None:
@@ -51,8 +50,7 @@ class TracksPane(Chart):
         self._on_choice = on_choice
         self._picked: tuple[Track, int, Item] | None = None  # among the items at one instant
         self._left: list[tuple[Track, Item, Cursor]] = []  # the waits that were followed
-        self._grip: tuple[int, Window] | None = None  # where the mouse's button went down
-        self._dragged = self._on_minimap = False
+        self._on_minimap = False
 
     def choose_item(self, frame: Frame) -> None:
         time_ps = frame.cursor.time_ps
@@ -64,17 +62,12 @@ class TracksPane(Chart):
 
     # The window
 
-    def action_zoom(self, factor: float) -> None:
-        if self.frame:
-            window, time_ps = self.sheet.window, self.frame.cursor.time_ps
-            seen = window.start_ps <= time_ps < window.end_ps
-            self._look(window.zoomed(factor, time_ps if seen else window.time_ps(window.columns / 2)))
-
-    def action_pan(self, share: float) -> None:
-        self._look(self.sheet.window.moved(round(share * self.sheet.window.span_ps)))
+    @property
+    def window(self) -> Window:
+        return self.sheet.window
 
     def action_fit_run(self) -> None:
-        self._look(None)
+        self.look(None)
 
     def action_fit_kernel(self) -> None:
         if self.frame and (launch := self.frame.launch):
@@ -90,9 +83,9 @@ class TracksPane(Chart):
 
     def _fit(self, start_ps: int, end_ps: int) -> None:
         spare_ps = (end_ps - start_ps) // 20 + 1
-        self._look(Window(start_ps - spare_ps, end_ps + spare_ps))
+        self.look(Window(start_ps - spare_ps, end_ps + spare_ps))
 
-    def _look(self, window: Window | None) -> None:
+    def look(self, window: Window | None) -> None:
         self.wanted = window if window and window.span_ps <= self.trace.time_ps else None
         self.redraw()
 
@@ -185,36 +178,22 @@ class TracksPane(Chart):
 
     # The mouse
 
-    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
-        self._wheel(event, _WHEEL_ZOOM)
-
-    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
-        self._wheel(event, 1 / _WHEEL_ZOOM)
+    def column(self, event: events.MouseEvent) -> int | None:
+        offset = event.get_content_offset(self)
+        return offset.x - self.margin if offset and offset.x >= self.margin else None
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
-        self._dragged = False
-        if (offset := event.get_content_offset(self)) and offset.x >= self.margin:
-            # On the minimap it is the window that is dragged, and elsewhere the time under it.
-            self._grip = (event.screen_x, self.sheet.window)
-            self._on_minimap = not offset.y
-            self.capture_mouse()
+        self._on_minimap = not event.get_content_offset_capture(self).y
 
-    def on_mouse_move(self, event: events.MouseMove) -> None:
-        if self._grip and (self._dragged or event.screen_x != self._grip[0]):
-            self._dragged = True
-            from_x, window = self._grip
-            if self._on_minimap:
-                self._centre_on_minimap(event.get_content_offset_capture(self).x - self.margin)
-            else:
-                self._look(window.moved(window.time_ps(from_x - event.screen_x) - window.start_ps))
-
-    def on_mouse_up(self) -> None:
-        if self._grip:
-            self._grip = None
-            self.release_mouse()
+    def drag(self, event: events.MouseMove, moved: Window) -> None:
+        """On the minimap it is the window that is dragged, and elsewhere the time under it."""
+        if self._on_minimap:
+            self._centre_on_minimap(event.get_content_offset_capture(self).x - self.margin)
+        else:
+            self.look(moved)
 
     def on_click(self, event: events.Click) -> None:
-        if self._dragged or (offset := event.get_content_offset(self)) is None:
+        if self.dragged or (offset := event.get_content_offset(self)) is None:
             return
         column, index = offset.x - self.margin, self.scroll_offset.y + offset.y - HEAD_ROWS
         branch = self.branches[index] if offset.y >= HEAD_ROWS and index < len(self.branches) else None
@@ -237,12 +216,5 @@ class TracksPane(Chart):
                     time_ps = max(item.start_ps, window.start_ps)
                 self._go(branch.track if branch else self.track, item, time_ps)
 
-    def _wheel(self, event: events.MouseEvent, factor: float) -> None:
-        """Over the names it scrolls, as it does in any pane."""
-        if (offset := event.get_content_offset(self)) and offset.x >= self.margin:
-            event.prevent_default().stop()
-            window = self.sheet.window
-            self._look(window.zoomed(factor, window.time_ps(offset.x - self.margin + 0.5)))
-
     def _centre_on_minimap(self, column: int) -> None:
-        self._look(self.sheet.window.centred(self.whole.window.time_ps(column + 0.5)))
+        self.look(self.sheet.window.centred(self.whole.window.time_ps(column + 0.5)))

@@ -93,10 +93,10 @@ class MemoryView(View):
         super().show(frame)
 
     def action_zoom(self, factor: float) -> None:
-        self._map.zoom_by(factor)
+        self._map.action_zoom(factor)
 
     def action_pan(self, share: float) -> None:
-        self._map.pan_by(share)
+        self._map.action_pan(share)
 
     def action_fit_arena(self) -> None:
         self._map.look(None)
