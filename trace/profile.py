@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from kprof.trace import schema
+from kprof.trace import limits, schema
 from kprof.trace.reader import Trace
 
 #: `region` counts a kernel towards every region around it, and `innermost` towards one. `run` has a single group.
@@ -15,6 +15,10 @@ By = Literal["run", "kernel", "region", "innermost", "line"]
 _BATCH = 16_384  # launches in a query: the writer of a live trace has to wait for each
 _CELL = "name, region, source_id, bound"
 _CELLS = "FROM launches WHERE id > ? AND id <= ? AND end_ps IS NOT NULL GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4"
+_ALIKE = (
+    "SELECT min(id), region, source_id, sum(end_ps - start_ps) FROM launches WHERE id > ? AND id <= ? "
+    f"AND end_ps IS NOT NULL GROUP BY 2, 3, end_ps - start_ps, {', '.join(limits.FIGURES)} ORDER BY 1"
+)
 _CONDITIONS: dict[By, str] = {
     "run": "?1 = ''",
     "kernel": "name = ?1",
@@ -49,6 +53,8 @@ class Group:
     bytes: int = 0
     estimated: bool = False
     bounds: Counter[str] = field(default_factory=Counter)  # the time under each
+    limits: Counter[str] = field(default_factory=Counter)
+    least_ps: float | None = None  # what their roofs allow, if they have any
 
     @property
     def slowest(self) -> int:
@@ -62,8 +68,17 @@ class Group:
 
     @property
     def bound(self) -> str:
-        """What limits them for the most time."""
+        """The `bound` that they have for the most time."""
         return max(self.bounds, key=self.bounds.__getitem__)
+
+    @property
+    def limit(self) -> str:
+        """What limits them for the most time."""
+        return max(self.limits, key=self.limits.__getitem__)
+
+    @property
+    def of_roof(self) -> float | None:
+        return None if self.least_ps is None else self.least_ps / max(1, self.time_ps)
 
     @property
     def mean_ps(self) -> float:
@@ -84,7 +99,7 @@ def per_second(amount: int, time_ps: int) -> float:
 
 def keys_of(launch: schema.Launch) -> list[Key]:
     """The groups that a launch counts towards."""
-    return list(_keys(launch.name, launch.region, launch.source_id))
+    return list(keys(launch.name, launch.region, launch.source_id))
 
 
 def batches(trace: Trace) -> Iterator[tuple[int, int]]:
@@ -93,9 +108,10 @@ def batches(trace: Trace) -> Iterator[tuple[int, int]]:
     return ((after, min(count, after + _BATCH)) for after in range(0, count, _BATCH))
 
 
-def profile(trace: Trace) -> dict[By, list[Group]]:
+def profile(trace: Trace, known: limits.Limits | None = None) -> dict[By, list[Group]]:
     """The groups of each kind: slowest first, and then in the order of their first launch."""
     groups: dict[Key, Group] = {}
+    known = known or limits.Limits(trace)
     for batch in batches(trace):
         with trace.snapshot():
             sums = "min(id), count(*), sum(end_ps - start_ps), total(flops), total(bytes), max(estimated)"
@@ -105,9 +121,10 @@ def profile(trace: Trace) -> dict[By, list[Group]]:
                 [row[-2:] for row in trace.select(f"SELECT {_CELL}, max({what}), -id {_CELLS}", *batch)]
                 for what in ("end_ps - start_ps", "flops")
             )
+            alike = trace.select(_ALIKE, *batch)
         for cell, *extremes in sorted(zip(cells, slowest, heaviest, strict=True), key=lambda each: each[0][4]):
             name, region, source_id, bound, _, launches, time_ps, flops, size_bytes, estimated = cell
-            for key in _keys(name, region, source_id):
+            for key in keys(name, region, source_id):
                 group = groups.get(key) or groups.setdefault(key, Group(key, extremes))
                 group.extremes = list(map(max, group.extremes, extremes))
                 group.launches += launches
@@ -116,6 +133,13 @@ def profile(trace: Trace) -> dict[By, list[Group]]:
                 group.bytes += int(size_bytes)
                 group.estimated |= bool(estimated)
                 group.bounds[bound] += time_ps
+        for first, region, source_id, time_ps in alike:
+            launch = trace.row(schema.Launch, first)
+            limit = known.of(launch)
+            for group in map(groups.__getitem__, keys(launch.name, region, source_id)):
+                group.limits[limit.kind] += time_ps
+                if limit.of_roof is not None:
+                    group.least_ps = (group.least_ps or 0) + limit.of_roof * time_ps
     ranked = sorted(groups.values(), key=lambda group: -group.time_ps)
     return {by: [group for group in ranked if group.key.by == by] for by in _CONDITIONS}
 
@@ -126,7 +150,7 @@ def label(trace: Trace, key: Key) -> str:
     return str((trace.location(key.value) if isinstance(key.value, int) else key.value) or "(none)")
 
 
-def _keys(name: str, region: str, source_id: int | None) -> Iterator[Key]:
+def keys(name: str, region: str, source_id: int | None) -> Iterator[Key]:
     yield from (RUN, Key("kernel", name), Key("innermost", region), Key("line", source_id or 0))
     for path in itertools.accumulate(region.split("/"), "{}/{}".format):
         if path or not region:

@@ -1,38 +1,95 @@
-"""`kprof report`: where a run's time and memory went, in each of its formats."""
+"""`kprof report`: where a run's time and memory went and what to change, in each of its formats."""
 
+import itertools
 import re
+import textwrap
+from collections.abc import Callable, Iterator
 
-from kprof.trace import figures, profile, summary, tables, text, totals
+from kprof.trace import annotations, baseline, figures, summary, tables, text
+from kprof.trace.analyses import Analyses
 from kprof.trace.reader import Trace
-from kprof.trace.tables import Table
+from kprof.trace.sections import sections
 
-_LISTED_SHARES = 10
-_LISTED_ARENAS = 5
-_CSV_COLUMNS = (
-    *("index", "name", "region", "start_ns", "duration_ns", "flops", "bytes", "bound", "file", "line"),
-    *("programs", "tiling", "link_bytes", "setup", "estimated", "finished", "failed"),
-)
+_LISTED_ADVICE = 8
+_WIDTH = 100
+_GROUP = "launches duration_ns critical_ns flops bytes bound limit of_roof estimated"
+#: The columns of each table that CSV can hold. Its rows are those of the JSON key of that name.
+TABLES = {
+    "kernels": "index name region start_ns duration_ns flops bytes bound file line "
+    "programs tiling link_bytes setup estimated finished failed limit of_roof",
+    "by_kernel": f"name {_GROUP}",
+    "by_region": f"region {_GROUP}",
+    "by_line": f"file line {_GROUP}",
+    "copies": "name direction region start_ns duration_ns bytes link_bytes file line setup finished",
+    "critical_path": "kind name queue start_ns duration_ns kernel file line region after setup estimated",
+    "peak": "name size_bytes dtype shape pinned file line",
+    "advice": "kind saving_ns title evidence remedy file line kernel count",
+}
 
 
-def report(trace: Trace, format: str = "text") -> str:
-    """The whole report as `text`, `json`, `markdown` or `csv`, with its last newline."""
+def report(trace: Trace, format: str = "text", table: str = "kernels") -> str:
+    """The whole report, with its last newline. `table` is the one that `csv` holds."""
+    return "".join(pieces(trace, format, table))
+
+
+def pieces(trace: Trace, format: str = "text", table: str = "kernels") -> list[str]:
+    """`report` before it is joined, which for a long run would double the memory that it takes."""
     with trace.snapshot():  # the run may still be going
         trace.refresh()
-        return _FORMATS[format](trace)
+        run = Analyses(trace)
+        return list(_csv(run, table) if format == "csv" else _FORMATS[format](run))
 
 
-def _text(trace: Trace) -> str:
-    blocks = [summary.headline(trace), *map(tables.plain, _tables(trace))]
-    if findings := summary.finding_lines(trace):
+def _text(run: Analyses) -> Iterator[str]:
+    blocks = [summary.headline(run.trace), _advice_lines(run), *map(tables.plain, sections(run))]
+    if findings := summary.finding_lines(run.trace):
         blocks.append(["Findings", *findings])
-    return _joined(blocks)
+    yield _joined(blocks)
 
 
-def _markdown(trace: Trace) -> str:
+def _advice_lines(run: Analyses) -> list[str]:
+    lines = ["Advice"] if run.advice else []
+    for rank, advice in enumerate(run.advice[:_LISTED_ADVICE], 1):
+        paragraphs = (
+            (f"  {rank}. ", advice.title),
+            ("     ", summary.stakes(run.trace, advice)),
+            ("     why: ", advice.evidence),
+            ("     try: ", advice.remedy),
+        )
+        for lead, words in paragraphs:
+            lines += textwrap.wrap(
+                text.printable(words),
+                _WIDTH,
+                break_long_words=False,
+                break_on_hyphens=False,
+                initial_indent=lead,
+                subsequent_indent=" " * len(lead),
+            )
+    return lines + [f"  {line}" for line in _unlisted(run)]
+
+
+def _unlisted(run: Analyses) -> list[str]:
+    rest = len(run.advice) - _LISTED_ADVICE
+    return [f"The JSON report has {rest:,} more, with smaller savings."] if rest > 0 else []
+
+
+def _markdown(run: Analyses) -> Iterator[str]:
+    trace = run.trace
     title, *facts = summary.headline(trace)
     facts = [re.sub("  +", ": ", fact.strip(), count=1) for fact in facts]  # Markdown would close up the columns
     blocks = [[f"## {tables.escaped(title)}"], [f"- {tables.escaped(fact)}" for fact in facts]]
-    blocks += map(tables.markdown, _tables(trace))
+    if run.advice:
+        blocks.append(["### Advice"])
+    for rank, advice in enumerate(run.advice[:_LISTED_ADVICE], 1):
+        indent, title = " " * len(f"{rank}. "), tables.escaped(advice.title).strip()
+        blocks.append(
+            [
+                f"{rank}. **{title}** ({tables.escaped(summary.stakes(trace, advice))})",
+                f"{indent}- Evidence: {tables.escaped(advice.evidence)}",
+                f"{indent}- Try: {tables.escaped(advice.remedy)}",
+            ]
+        )
+    blocks += [_unlisted(run), *map(tables.markdown, sections(run))]
     if findings := trace.findings:
         blocks.append(["### Findings"])
     for finding in findings:
@@ -40,90 +97,29 @@ def _markdown(trace: Trace) -> str:
         heading = f"**{tables.escaped(f'{finding.severity}: {finding.kind}')}**{summary.times(finding)}"
         blocks += [[f"{heading} at {tables.escaped(where)}" if where else heading], tables.fenced(finding.message)]
         blocks += [[f"Try: {tables.escaped(finding.hint)}"]] if finding.hint else []
-    return _joined(blocks)
+    yield _joined(blocks)
 
 
-def _json(trace: Trace) -> str:
-    return figures.json_text(figures.report_json(trace))
+def _json(run: Analyses) -> Iterator[str]:
+    return figures.json_pieces((key, make()) for key, make in figures.members_of(run).items())
 
 
-def _csv(trace: Trace) -> str:
-    rows: list[list[object]] = [[*_CSV_COLUMNS]]
-    for launch in trace.kernels:
-        kernel = figures.kernel_json(trace, launch)
-        kernel |= kernel["source"] or {}
-        rows.append([kernel.get(column) for column in _CSV_COLUMNS])
-    return tables.spreadsheet(rows)
+def _csv(run: Analyses, table: str) -> Iterator[str]:
+    columns, items = TABLES[table].split(), figures.members_of(run)[table]()
+    if table == "peak":
+        items = items["buffers"] if items else []
+    flat = (item | (item.get("source") or {}) for item in items)
+    yield tables.spreadsheet(itertools.chain([columns], (map(item.get, columns) for item in flat)))
 
 
-_FORMATS = {"text": _text, "json": _json, "markdown": _markdown, "csv": _csv}
+_FORMATS: dict[str, Callable[[Analyses], Iterator[str] | list[str]]] = {
+    "text": _text,
+    "json": _json,
+    "markdown": _markdown,
+    "github": lambda run: [annotations.of_trace(run.trace)],
+    "baseline": lambda run: [baseline.baseline_text(run.trace)],
+}
 
 
 def _joined(blocks: list[list[str]]) -> str:
     return "\n\n".join("\n".join(lines) for lines in blocks if lines) + "\n"
-
-
-def _tables(trace: Trace) -> list[Table]:
-    """Those that have anything to say."""
-    groups = profile.profile(trace)
-    found = [_time_by(trace, "kernel", groups["kernel"])]
-    if any(group.key.value for group in groups["innermost"]):
-        found.append(_time_by(trace, "region", groups["innermost"]))
-    if any(group.key.value for group in groups["line"]):  # a model file has no lines
-        found.append(_time_by(trace, "line", groups["line"]))
-    found += [_copies(trace), _memory(trace), _arenas(trace)]
-    return [table for table in found if table.rows]
-
-
-def _time_by(trace: Trace, what: str, shares: list[profile.Group]) -> Table:
-    whole_ps = sum(share.time_ps for share in shares) or 1
-    # A last row that sums up one other would take the same room as that one.
-    cut = _LISTED_SHARES if len(shares) > _LISTED_SHARES + 1 else len(shares)
-    listed, rest = shares[:cut], shares[cut:]
-
-    def row(time_ps: int, count: int, bound: str, label: str) -> tuple[str, ...]:
-        return f"{time_ps / whole_ps:.1%}", text.duration(time_ps), f"{count:,}", bound, label
-
-    rows = [
-        row(s.time_ps, s.launches, s.bound, profile.label(trace, s.key) + (" (estimated)" if s.estimated else ""))
-        for s in listed
-    ]
-    if rest:
-        rows.append(row(sum(s.time_ps for s in rest), sum(s.launches for s in rest), "", f"({len(rest):,} more)"))
-    return Table(f"Time by {what}", ("share", "time", "launches", "bound", what), ">>><<", rows)
-
-
-def _copies(trace: Trace) -> Table:
-    groups: dict[str, list[tuple[int, int, int]]] = {}
-    for copy in trace.copies:
-        if copy.end_ps is not None:
-            groups.setdefault(copy.direction, []).append((copy.start_ps, copy.end_ps, copy.bytes))
-    rows = []
-    for direction, group in groups.items():
-        # Copies of several queues take turns at one engine, so their times overlap and must not be added.
-        busy_ps = totals.covered_ps((start, end) for start, end, _ in group)
-        rows.append((text.size(sum(size for *_, size in group)), text.duration(busy_ps), f"{len(group):,}", direction))
-    return Table("Copies", ("size", "time", "copies", "direction"), ">>><", rows)
-
-
-def _memory(trace: Trace) -> Table:
-    peaks = (
-        (trace.peak_bytes, "live buffers"),
-        (totals.peak_reserved_bytes(trace), "reserved: pinned buffers, and planned arenas whole"),
-    )
-    return Table("Memory", ("peak", "of"), "><", [(text.size(size), what) for size, what in peaks if size])
-
-
-def _arenas(trace: Trace) -> Table:
-    # A spread arena is alike in every cube.
-    firsts = (arena for arena in figures.planned_arenas(trace) if arena.name.partition("@")[2] in ("", "hbm0"))
-    arenas = sorted(firsts, key=lambda arena: -arena.size_bytes)
-    rows = [
-        (
-            *(text.size(size or 0) for size in (a.size_bytes, a.lower_bound_bytes, a.no_reuse_bytes)),
-            a.name.replace("@hbm0", ", in each cube"),
-        )
-        for a in arenas[:_LISTED_ARENAS]
-    ]
-    note = f"The largest {len(rows)} of {len(arenas):,}." if len(arenas) > len(rows) else ""
-    return Table("Planned arenas", ("size", "lower bound", "without reuse", "arena"), ">>><", rows, note)

@@ -3,10 +3,12 @@
 import os
 
 from kprof.trace import keeping, schema, text, totals
+from kprof.trace.advice import Advice, advise
 from kprof.trace.reader import Trace
 
 _TOP_KERNELS = 3
 _TOP_FINDINGS = 10
+_MOST_ADVISED = 20_000  # commands; a longer run should not end with a wait for its advice
 _ENDINGS = {
     "running": "incomplete: the run was killed, or is still going",
     "failed": "incomplete: the {} failed",
@@ -56,6 +58,13 @@ def headline(trace: Trace) -> list[str]:
     return [text.printable(line) for line in lines]
 
 
+def stakes(trace: Trace, advice: Advice) -> str:
+    """`could save 1.20 ms, 16% of the run, at gpt2.py:41`."""
+    share = text.percent(advice.saving_ps / max(1, trace.time_ps))
+    where = f", at {advice.source}" if advice.source else ""
+    return f"could save {text.duration(advice.saving_ps)}, {share} of the run{where}"
+
+
 def times(finding: schema.Finding) -> str:
     """What follows the kind of a finding that was repeated."""
     return f" ×{finding.repeats + 1:,}" if finding.repeats else ""
@@ -86,4 +95,14 @@ def summary(trace: Trace) -> str:
         f"{text.printable(name)} ×{count:,}"
         for at, (name, count, time_ps) in enumerate(ranked[:_TOP_KERNELS])
     ]
-    return "\n".join([*headline(trace), *top, *finding_lines(trace, _TOP_FINDINGS)])
+    return "\n".join([*headline(trace), *top, *_best_advice(trace), *finding_lines(trace, _TOP_FINDINGS)])
+
+
+def _best_advice(trace: Trace) -> list[str]:
+    """A run that went wrong has something more pressing to fix."""
+    wrong = not trace.complete or trace.scalar("SELECT 1 FROM findings WHERE severity = 'error'")
+    if wrong or trace.scalar("SELECT coalesce(max(id), 0) FROM commands") > _MOST_ADVISED:
+        return []
+    found = advise(trace)
+    more = f"  (1 of {len(found):,} in kprof report)" * (len(found) > 1)
+    return [text.printable(f"  advice   {best.title}: {stakes(trace, best)}{more}") for best in found[:1]]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -22,6 +23,12 @@ class Table:
     align: str  # `<` or `>` for each column
     rows: Sequence[Sequence[str]]
     note: str = ""
+
+    def trimmed(self) -> "Table":
+        """Without the columns that are empty in every row."""
+        kept = [any(column) for column in zip(*self.rows, strict=True)]
+        header, align, *rows = (list(itertools.compress(row, kept)) for row in (self.header, self.align, *self.rows))
+        return Table(self.title, header, "".join(align), rows, self.note)
 
 
 def plain(table: Table) -> list[str]:

@@ -30,6 +30,11 @@ def scaled(amount: float, unit: str = "") -> str:
     return f"{_significant(amount / 1000**steps, 3)} {' kMGTPE'[steps].strip()}{unit}".rstrip()
 
 
+def percent(share: float | None) -> str:
+    """`37%`, or `<1%` for a little; nothing if it is not known."""
+    return "" if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     """`1 kernel`, `1,200 kernels`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -1,0 +1,42 @@
+"""The critical path: the chain of commands, each held up by the one before, that decides how long a run takes."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+
+from kprof.trace.critical.parts import Part
+from kprof.trace.critical.walk import Walk
+from kprof.trace.reader import Trace
+
+__all__ = ["Part", "Share", "critical_path", "largest", "shares"]
+
+
+@dataclass(frozen=True)
+class Share:
+    """Some parts of the path, added up."""
+
+    longest: Part
+    time_ps: int
+    count: int
+
+
+def critical_path(trace: Trace) -> list[Part]:
+    """In order of time. Each part starts where the last one ends, from 0 to the run's time."""
+    return Walk(trace).parts()
+
+
+def shares(parts: Iterable[Part], key: Callable[[Part], Hashable]) -> list[Share]:
+    """The longest first."""
+    times, counts, longest = Counter[Hashable](), Counter[Hashable](), dict[Hashable, Part]()
+    for part in parts:
+        each = key(part)
+        times[each] += part.duration_ps
+        counts[each] += 1
+        if each not in longest or part.duration_ps > longest[each].duration_ps:
+            longest[each] = part
+    return [Share(longest[each], time_ps, counts[each]) for each, time_ps in times.most_common()]
+
+
+def largest(parts: Iterable[Part]) -> list[Share]:
+    """What one line did again and again counts as one, and so do its first uploads."""
+    return shares(parts, lambda part: (part.kind, part.setup, part.source_id, part.label))

@@ -1,0 +1,62 @@
+"""What holds each kernel back, and how near its roof it comes."""
+
+import math
+from dataclasses import dataclass
+from operator import attrgetter
+
+from kprof.trace import roofline, schema
+from kprof.trace.reader import Trace
+
+#: Launches that agree in these columns and in their duration have the same limit.
+FIGURES = ("name", "compiled_id", "programs", "bound", "flops", "bytes", "dma_bytes", "link_bytes", "gemm_ps", "dma_ps")
+_ALIKE = attrgetter(*FIGURES, "duration_ps")
+_TOO_FEW = 0.7  # of its time: what a launch would take on every PE, at most, if its programs are what limits it
+_NAMES = {"programs": "too few programs"}
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    kind: str  # compute, memory, link, launch, programs; empty if it was measured, or has not ended
+    of_roof: float | None = None  # the least time that its FLOPs and bytes allow, over the time that it took
+    spread_ps: int | None = None  # with fewer programs than PEs: about what it would take if it had one for each
+
+
+def label(kind: str) -> str:
+    return _NAMES.get(kind, kind)
+
+
+class Limits:
+    """Works out a limit once for all launches that are alike."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._known: dict[object, Limit] = {}
+
+    def of(self, launch: schema.Launch) -> Limit:
+        key = _ALIKE(launch)
+        return self._known.get(key) or self._known.setdefault(key, limit_of(self._trace, launch))
+
+
+def limit_of(trace: Trace, launch: schema.Launch) -> Limit:
+    """A launch's `bound`, unless fixed costs took most of its time, or idle PEs would have made it much faster."""
+    roof = roofline.roof_of(trace, launch) if launch.duration_ps and launch.bound else None
+    if roof is None:
+        return Limit(launch.bound)
+    device, pes = trace.description, math.prod(trace.topology)
+    try:
+        link_ps = launch.link_bytes and launch.link_bytes * 1e12 / roofline.link_bytes_per_second(trace, launch)
+        least_ps = max(launch.flops * 1e12 / roof.flops_per_second, launch.bytes * 1e12 / roof.bytes_per_second)
+        of_roof = min(1.0, max(least_ps, link_ps) / launch.duration_ps)
+        # More programs shorten neither the launch itself, nor the trips of the first read and the last write.
+        fixed_ps = device["queue"]["launch"] + 2 * device["hbm"]["latency"] * bool(launch.dma_bytes)
+        if launch.bound == "launch" or 2 * fixed_ps > launch.duration_ps:
+            return Limit("launch", of_roof)
+        if not 0 < launch.programs < pes:
+            return Limit(launch.bound, of_roof)
+        own_ps = max(0, launch.duration_ps - fixed_ps) * launch.programs / pes
+        shared_ps = max(launch.dma_bytes * 1e12 / roof.bytes_per_second, link_ps)
+        spread_ps = min(launch.duration_ps, round(fixed_ps + max(own_ps, shared_ps)))
+    except (KeyError, TypeError, ValueError, ArithmeticError):
+        raise trace.damaged("its description of the device is impossible") from None
+    too_few = launch.bound != "link" and spread_ps <= _TOO_FEW * launch.duration_ps
+    return Limit("programs" if too_few else launch.bound, of_roof, spread_ps)
