@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kprof.trace.reader import Trace
 
 _TRACE = click.argument("path", metavar="TRACE", type=click.Path(path_type=Path, readable=False))
+_TABLES = ("kernels", "by_kernel", "by_region", "by_line", "copies", "critical_path", "peak", "advice")
 
 
 def _format(*formats: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -42,13 +43,17 @@ def view(path: Path) -> None:
 @click.command()
 @_TRACE
 @_format("text", "json", "markdown", "csv", "github", "baseline")
-def report(path: Path, format: str) -> None:
-    """Print where a run's time and memory went."""
+@click.option("--table", type=click.Choice(_TABLES), help="Which table CSV holds.  [default: kernels]")
+def report(path: Path, format: str, table: str | None) -> None:
+    """Print where a run's time and memory went, and what to change."""
     from kprof.trace.reader import Trace
-    from kprof.trace.report import report
+    from kprof.trace.report import pieces
 
+    if table and format != "csv":
+        raise BadInput("--table goes with --format csv")
     with Trace(path) as trace:
-        click.echo(report(trace, format), nl=False)
+        for piece in pieces(trace, format, table or "kernels"):
+            click.echo(piece, nl=False)
 
 
 @click.command()
