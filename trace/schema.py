@@ -186,6 +186,14 @@ class Launch(NamedTuple):
     failed: int = 0
     ops_id: int = 0  # the list of its tensor ops, if it was fused from any
     left_out: int = 0  # of its detail: 1 its PE commands and tiles, 2 the lives of its programs too; see `keeping`
+    pes: int = 0  # that ran its programs. This and the rest are for `advice`, and are 0 on a measured clock
+    held_ps: int = 0  # from its first programs to the end of each PE's last, summed over the PEs
+    f32_gemm_ps: int = 0  # the part of `gemm_ps` in which 32-bit operands streamed through
+    remote_bytes: int = 0  # between a PE and the HBM of another cube
+    hbm_ps: int = 0  # what its bytes need of the busiest HBM
+    link_ps: int = 0  # and of the busiest link
+    wasted_bytes: int = 0  # the rest of the bursts that its strided and gathered DMAs did not fill
+    scattered: str = "[]"  # JSON, for the worst of those: source id, argument, 1 if a store, bytes, wasted bytes, runs
 
     @property
     def duration_ps(self) -> int:

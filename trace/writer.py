@@ -43,6 +43,7 @@ class Recorder:
         self._lines: list[tuple[str, int] | None] = [None]
         self._names: dict[str, int] = {}
         self._notes: list[str] = []
+        self._front_end = ""
 
     def next_id(self, of: object) -> int:
         """The next id for a row class, or for any other key."""
@@ -63,6 +64,12 @@ class Recorder:
         """Record facts about the run."""
         for key, value in facts.items():
             self.put(schema.Meta(key, json.dumps(value)))
+
+    def serves(self, front_end: str) -> None:
+        """Record whose ops the run's kernels come from, if they are not `Tensor`'s, so that advice is in its terms."""
+        if not self._front_end:
+            self._front_end = front_end
+            self.describe(front_end=front_end)
 
     def note(self, text: str) -> None:
         """Add to what a reader of the figures has to know. The same note is kept once."""

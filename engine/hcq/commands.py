@@ -51,6 +51,7 @@ class Work:
     #: Adds to its fault what only the device knows, such as where a stray access lands.
     explain: Callable[[Fault, Tenants], None] = lambda *_: None
     filled: frozenset[int] = frozenset()  # the parameters of that program that it is sure to write all of
+    names: tuple[str, ...] = ()  # of its operands, if the kernel has its own for them
 
 
 class Kernel(Protocol):

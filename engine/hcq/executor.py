@@ -88,6 +88,10 @@ class Executor:
         outcome, bound = yield from self._run(work, row)
         totals, error = outcome.totals, outcome.error
         running.failed = error is not None
+        strain: dict[str, Any] = totals.strain._asdict() | {"scattered": "[]"}
+        if totals.strain.scattered:
+            names = work.names or [operand.buffer.spec.name for operand in operands]
+            strain["scattered"] = json.dumps(totals.strain.named(names))
         self.recorder.put(
             row._replace(
                 detail_id=outcome.detail_id,
@@ -101,6 +105,7 @@ class Executor:
                 vector_ps=totals.vector_ps,
                 dma_ps=totals.dma_ps,
                 failed=error is not None,
+                **strain,
             )
         )
         # A tile kernel is ordered as if it read and wrote every argument. The trace can say what it really did.

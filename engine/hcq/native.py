@@ -26,7 +26,7 @@ class NativeExecutor(Executor):
         return self._core.request()
 
     def _run(self, work: commands.Work, row: schema.Launch) -> Generator[simpy.Event, Any, tuple[Outcome, str]]:
-        detail = Detail(self.machine.keeper, row.start_ps, 0, row.left_out)
+        detail = Detail(self.machine.keeper, self.machine.device, row.start_ps, 0, row.left_out)
         self.recorder.put(row._replace(detail_id=detail.id))
         start_ns = self._clock_ns()
         # A tile kernel is Python. Its programs take turns on a PE whose clock nobody reads.
@@ -38,7 +38,7 @@ class NativeExecutor(Executor):
         detail.programs += RAW_ROW.pack(Kind.FAILED if error else Kind.DONE, *life)
         totals = detail.totals()
         if played:  # its work and its accesses are real, and its engines' times are not
-            totals = dataclasses.replace(played.totals, gemm_ps=0, vector_ps=0, dma_ps=0)
+            totals = dataclasses.replace(played.totals, gemm_ps=0, vector_ps=0, dma_ps=0, strain=totals.strain)
         yield self.env.timeout(duration_ps)
         return Outcome(detail.id, duration_ps, totals, error), ""
 

@@ -29,6 +29,7 @@ class Costs:
         self._passes = {int(bits) // 8: passes for bits, passes in pe.gemm.passes.items()}
         self._lanes, self._special = pe.vector.lanes, pe.vector.special_cycles
         self.dispatch_ps = self.cycles_ps(pe.dispatch_cycles)
+        self.fill_ps = self.cycles_ps(self._rows + self._columns - 2)  # of each GEMM, whatever its operands
 
     def cycles_ps(self, cycles: int) -> int:
         return -(-cycles * PS_PER_SECOND // self._clock)

@@ -8,7 +8,9 @@ import numpy as np
 
 from kprof.engine.core import limits
 from kprof.engine.core.dtypes import Array
+from kprof.engine.sim.device import Device
 from kprof.engine.sim.keeper import Keeper
+from kprof.engine.sim.strain import Gauge, Strain
 from kprof.trace import keeping, schema, spans
 from kprof.trace.spans import Kind
 
@@ -31,12 +33,13 @@ class Totals:
     dma_ps: int
     accesses: Accesses
     bound: str  # compute, memory or link: which kept the busiest PE occupied for longest
+    strain: Strain
 
 
 class Detail:
     """Greenlets append rows packed with `RAW_ROW` to its streams, and flush them when full."""
 
-    def __init__(self, keeper: Keeper, start_ps: int, dispatch_ps: int, left_out: int) -> None:
+    def __init__(self, keeper: Keeper, device: Device, start_ps: int, dispatch_ps: int, left_out: int) -> None:
         self._keeper, self._recorder, self._left_out = keeper, keeper.recorder, left_out
         self._start_ps, self._dispatch_ps = start_ps, dispatch_ps
         self.id = self._recorder.next_id(Detail)
@@ -47,6 +50,7 @@ class Detail:
         self.streams = {"spans": self.spans, "programs": self.programs, "tiles": self.tiles}
         self._lines: dict[int, schema.DetailLine] = {}
         self.link_bytes = 0
+        self.gauge = Gauge(device)
         self.residents = 1  # the most programs that one PE has held
         self._dma_ends = np.zeros(0, np.int64)  # for each PE, the latest among the rows so far
         self._accesses: set[tuple[int, bool]] = set()
@@ -119,6 +123,7 @@ class Detail:
             dma_ps=self._busy["dma"].total(),
             accesses=frozenset(self._accesses),
             bound=moving if busiest.pop("dma") > max(busiest.values()) else "compute",
+            strain=self.gauge.strain(),
         )
 
     def _note_lines(self, rows: dict[str, Array]) -> None:
@@ -138,8 +143,10 @@ class Detail:
         dma = np.flatnonzero((kind == Kind.READ) | (kind == Kind.WRITE))
         self._sums["gemm"] += 2 * int((rows["m"][gemm] * rows["k"][gemm] * rows["n"][gemm]).sum())
         self._sums["vector"] += int(rows["m"][vector].sum())
-        self._sums["dma"] += int(rows["bytes"][dma].sum())
-        uses = set((2 * rows["arg"][dma] + (kind[dma] == Kind.WRITE)).tolist())
+        sizes, writes = rows["bytes"][dma], kind[dma] == Kind.WRITE
+        self._sums["dma"] += int(sizes.sum())
+        self.gauge.route(pe[dma], rows["m"][dma], writes, sizes)
+        uses = set((2 * rows["arg"][dma] + writes).tolist())
         self._accesses.update((use >> 1, bool(use & 1)) for use in uses)
         dma = dma[np.argsort(pe[dma], kind="stable")]  # a PE's transfers are recorded in order of start
         pes, ends = pe[dma], end[dma]

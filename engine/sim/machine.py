@@ -60,7 +60,7 @@ class Execution:
     def __init__(self, machine: "Machine", job: Job, start_ps: int, seats: int) -> None:
         self.job, self.name, self.number, self.seats = job, job.name, job.number, seats
         self.vacant: list[tuple[int, int]] = []  # a heap of the free seats on its PEs, each with its PE
-        self.detail = Detail(machine.keeper, start_ps, machine.costs.dispatch_ps, job.left_out)
+        self.detail = Detail(machine.keeper, machine.device, start_ps, machine.costs.dispatch_ps, job.left_out)
         self.error: BaseException | None = None
         self.failed: Program | None = None  # the one that raised it
         self.locks: dict[Hashable, Lock] = {}
@@ -95,6 +95,7 @@ class Execution:
         del self.resident[program.program]
         program.kept = program.spin = None
         program.pad.close(program.now_ps)
+        self.detail.gauge.held_ps[program.pe.number] = program.now_ps - self.first_ps
         life = (program.start_ps, program.now_ps)
         self.detail.programs += RAW_ROW.pack(
             kind, program.pe.number, program.program, *life, program.source_id, 0, -1, 0, 0, 0, 0, 0, 0

@@ -266,7 +266,11 @@ class Strand:
             channels, latency_ps, crosses_chips = route
         # The engine and each channel serve the transfer in turn with others; it is through when all have.
         # `work` is negative so that dividing it rounds up.
-        wire_bytes = self._costs.wire_bytes(size_bytes, run_bytes) if run_bytes % self._burst else size_bytes
+        wire_bytes = size_bytes
+        if run_bytes % self._burst:
+            wire_bytes = self._costs.wire_bytes(size_bytes, run_bytes)
+            if size_bytes > run_bytes:
+                self.run.detail.gauge.scatter((self.source_id, arg, write), size_bytes, wire_bytes, run_bytes)
         work = -wire_bytes * PS_PER_SECOND
         start = pe.dma_ps if pe.dma_ps > now else now
         through = start - work // self._dma_bandwidth
@@ -351,6 +355,8 @@ class Strand:
 
     def gemm(self, operands: Iterable[Slot], result: Slot, batch: int, m: int, k: int, n: int, itemsize: int) -> None:
         engine, duration_ps = self.pe.gemm, self._costs.gemm_ps(batch, m, k, n, itemsize)
+        if itemsize == 4:
+            self.run.detail.gauge.f32_gemm_ps += duration_ps - self._costs.fill_ps
         if self.books:
             ready_ps = self._queue(operands, self._gemm_ps)
             start = engine.book(now := self.now_ps, ready_ps, duration_ps)

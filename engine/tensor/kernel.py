@@ -78,6 +78,7 @@ class _Call:
             calls_breakpoint=calls_breakpoint,
             job=Job(self.name, math.prod(map(self.value, self.grid)), self.body(places, values != "none")),
             ended=ended,
+            names=tuple(arg.name for arg in (*self.args, *self.kwargs.values()) if isinstance(arg, _TensorArg)),
         )
 
     def body(self, places: Sequence[tuple[int, int, Mapping]], values: bool) -> Callable[[Port], None]:

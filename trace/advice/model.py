@@ -17,3 +17,7 @@ class Advice:
     source: Location | None
     launch_id: int | None  # the launch that would gain most
     count: int  # the launches, copies or reads that it is about
+
+
+#: Advice is left out unless it saves this share of the run without its setup, and this much time.
+LEAST_SHARE, LEAST_PS = 0.02, 2_000_000

@@ -23,6 +23,7 @@ _CACHED_CHARACTERS = 200
 
 COLUMNS: dict[type[Any], dict[str, object]] = {
     schema.Schedule: {"variables": {str: _INTEGER}, "signals": [str], "announced": {str: _INTEGER}},
+    schema.Launch: {"scattered": [(_AMOUNT, str, range(2), _AMOUNT, _AMOUNT, _AMOUNT)]},
     schema.Copy: {"flows": [(_CUBE, _CUBE, _AMOUNT)]},
     schema.Buffer: {"shape": [_AMOUNT]},
     schema.Sample: {"shape": [_AMOUNT], "steps": [range(1, LARGEST)]},

@@ -16,6 +16,7 @@ from kprof.engine.frontends.onnx.steps import Graph, Step
 from kprof.engine.frontends.onnx.values import SCHEMA_NAMES, Known, Unsupported, Value, code_of
 from kprof.engine.graph.node import composite
 from kprof.engine.library.indexed import index_rules
+from kprof.engine.runtime import context
 from kprof.engine.tensor.tensor import Tensor
 
 
@@ -42,6 +43,7 @@ class Scope:
 
 def build(graph: Graph, values: dict[str, Value], around: Scope) -> list[Value]:
     """A graph's outputs. `values` has its inputs, and is used up."""
+    context.current().recorder.serves("onnx")
     for name, constant in graph.constants.items():
         values.setdefault(name, constant)
     for step in graph.steps:

@@ -113,6 +113,7 @@ class Mirror:
 
     def tensor(self, tensor: Any, dtype: DType) -> Tensor:
         """One of its tensors, on the device."""
+        context.current().recorder.serves("pytorch")
         view = View(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
         if self.on_host and not self.is_meta:
             if self.shared:

@@ -93,7 +93,12 @@ class Launch:
             f"{text.counted(variant.stages, 'stage')}, {held} to a PE; {text.size(job.scratchpad_bytes)} of scratchpad"
         )
         return Work(
-            job=job, ended=ended, tiling=tiling, estimated=variant.estimated, calls_breakpoint=self.calls_breakpoint
+            job=job,
+            ended=ended,
+            tiling=tiling,
+            estimated=variant.estimated,
+            calls_breakpoint=self.calls_breakpoint,
+            names=tuple(layout.name for layout in self.layouts),
         )
 
     def time_ps(self, operands: tuple[Operand, ...], values: ValueMode, memory: Memory) -> int:

@@ -1,0 +1,89 @@
+"""What a launch asked of the machine beyond its engines' busy times: the facts from which advice is drawn."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from kprof.engine.core.dtypes import Array
+from kprof.engine.sim.costs import transfer_ps
+from kprof.engine.sim.device import Device
+from kprof.engine.sim.memory import HOST
+
+_MOST_SCATTERED = 4  # accesses that a launch's row names
+
+
+class Strain(NamedTuple):
+    """Columns of the launch's row, except that `scattered` has each argument's position in place of its name."""
+
+    pes: int = 0
+    held_ps: int = 0
+    f32_gemm_ps: int = 0
+    remote_bytes: int = 0
+    hbm_ps: int = 0
+    link_ps: int = 0
+    wasted_bytes: int = 0
+    scattered: tuple[tuple[int, int, int, int, int, int], ...] = ()
+
+    def named(self, names: Sequence[str]) -> list[tuple[int, str, int, int, int, int]]:
+        return [(line, names[arg] if arg >= 0 else "", *rest) for line, arg, *rest in self.scattered]  # type: ignore[misc]
+
+
+class Gauge:
+    """Sums for one launch."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.held_ps: dict[int, int] = {}  # for each PE, until its last program ended
+        self.f32_gemm_ps = 0
+        self._routes: Counter[int] = Counter()  # bytes, by cube, HBM and direction
+        self._scattered: dict[tuple[int, int, bool], list[int]] = {}  # bytes, wasted bytes and runs
+
+    def scatter(self, access: tuple[int, int, bool], size_bytes: int, wire_bytes: int, run_bytes: int) -> None:
+        """A DMA in several runs that do not fill their bursts. `access` is its line, argument and direction."""
+        sums = self._scattered.get(access) or self._scattered.setdefault(access, [0, 0, 0])
+        sums[0] += size_bytes
+        sums[1] += wire_bytes - size_bytes
+        sums[2] += size_bytes // run_bytes
+
+    def route(self, pes: Array, hbms: Array, writes: Array, sizes: Array) -> None:
+        """Add DMAs, whose HBMs count from 1 as in their rows."""
+        keys = (pes // self._device.pes * (self._device.cube_count + 1) + hbms) * 2 + writes
+        distinct, which = np.unique(keys, return_inverse=True)
+        for key, size_bytes in zip(distinct.tolist(), np.bincount(which, sizes).tolist(), strict=True):
+            self._routes[key] += int(size_bytes)
+
+    def strain(self) -> Strain:
+        device, remote_bytes = self._device, 0
+        hbms, cube_links, chip_links = Counter[int](), Counter[tuple[int, int]](), Counter[tuple[int, int]]()
+        for key, size_bytes in self._routes.items():
+            cube, hbm = divmod(key >> 1, device.cube_count + 1)
+            if (hbm := hbm - 1) == HOST:
+                continue
+            hbms[hbm] += size_bytes
+            if hbm != cube:
+                remote_bytes += size_bytes
+                source, target = (cube, hbm) if key & 1 else (hbm, cube)
+                if source // device.cubes == target // device.cubes:
+                    cube_links[source, target] += size_bytes
+                else:
+                    chip_links[source // device.cubes, target // device.cubes] += size_bytes
+        worst = sorted(self._scattered.items(), key=lambda each: (-each[1][1], each[0][1:]))[:_MOST_SCATTERED]
+        return Strain(
+            pes=len(self.held_ps),
+            held_ps=sum(self.held_ps.values()),
+            f32_gemm_ps=self.f32_gemm_ps,
+            remote_bytes=remote_bytes,
+            hbm_ps=transfer_ps(max(hbms.values(), default=0), device.hbm.bandwidth),
+            link_ps=max(
+                transfer_ps(max(cube_links.values(), default=0), device.cube_link.bandwidth),
+                transfer_ps(max(chip_links.values(), default=0), device.chip_link.bandwidth),
+            ),
+            wasted_bytes=sum(sums[1] for sums in self._scattered.values()),
+            scattered=tuple(
+                (line, arg, int(write), size, wasted, runs)
+                for (line, arg, write), (size, wasted, runs) in worst
+                if wasted >= size
+            ),
+        )
