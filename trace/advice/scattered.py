@@ -44,7 +44,10 @@ def find(run: Run) -> Iterator[Advice]:
         launch, language = gain.launch, run.language(gain.launch)
         accesses = _by_line(launch)[source_id]
         name = " and ".join(dict.fromkeys(each.name or "a plain address" for each in accesses))
-        size_bytes, wasted_bytes = sum(each.size_bytes for each in accesses), sum(each.wasted_bytes for each in accesses)
+        size_bytes, wasted_bytes = (
+            sum(each.size_bytes for each in accesses),
+            sum(each.wasted_bytes for each in accesses),
+        )
         run_bytes = size_bytes / max(1, sum(each.runs for each in accesses))
         verb = " and ".join(sorted({"stores" if each.writes else "loads" for each in accesses}))
         evidence = (
