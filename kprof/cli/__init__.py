@@ -3,7 +3,7 @@
 import click
 
 import kprof
-from kprof.cli import devices, inspect, plan, run
+from kprof.cli import devices, diff, inspect, plan, run
 from kprof.cli.errors import Commands
 
 
@@ -18,6 +18,7 @@ for command in (
     run.demo,
     inspect.view,
     inspect.report,
+    diff.diff,
     inspect.state,
     inspect.export,
     plan.plan,

@@ -1,10 +1,17 @@
 """What is compared, and what comes of it. Times are integer picoseconds, so equal runs are exactly equal."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from kprof.trace.reader import Location
+
+
+@functools.lru_cache(maxsize=4096)
+def line_of(source: Location | None) -> str:
+    """`model.py:12`. The folder is left out, as a baseline comes from another checkout."""
+    return str(source or "")
 
 
 class Kernel(NamedTuple):
@@ -21,6 +28,14 @@ class Kernel(NamedTuple):
     tiling: str | None = None
     link_bytes: int | None = None
     setup: bool | None = None
+
+    @property
+    def line(self) -> str:
+        return line_of(self.source)
+
+    @property
+    def work_ps(self) -> int:
+        return 0 if self.setup else self.duration_ps
 
 
 class Copy(NamedTuple):
@@ -67,6 +82,7 @@ class Figures:
     status: str | None
     device: str
     overrides: Mapping[str, str] | None
+    description: Mapping[str, str] | None  # the device's fields, by dotted name
     clock: str
     values: str | None
     time_ps: int

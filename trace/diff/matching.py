@@ -1,0 +1,202 @@
+"""Which kernel of the new run is which of the old.
+
+Kernels are aligned in stages, each in the gaps that the last one left and by a looser likeness. Regions and lines
+never have to agree, since an edit renumbers both. They decide between alignments that are otherwise as good.
+"""
+
+import functools
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from kprof.trace.diff import sequences
+from kprof.trace.diff.model import Kernel
+from kprof.trace.diff.sequences import Pair
+
+Likeness = Callable[[Kernel], Hashable]
+Kernels = Sequence[Kernel]
+
+_NUMBER = re.compile("[0-9]+")
+
+
+@functools.lru_cache(maxsize=4096)
+def unnumbered(name: str) -> str:
+    """`h.*/mlp` for `h.3/mlp`."""
+    return _NUMBER.sub("*", name)
+
+
+def shared_depth(first: str, second: str) -> int:
+    """How many regions are around both of two paths."""
+    ours, theirs = first.split("/"), second.split("/")
+    return next((k for k, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), min(len(ours), len(theirs)))
+
+
+def _work(kernel: Kernel) -> Hashable:
+    return kernel.name, kernel.flops, kernel.bytes
+
+
+def _work_in_region(kernel: Kernel) -> Hashable:
+    return kernel.name, kernel.flops, kernel.bytes, unnumbered(kernel.region)
+
+
+def _name(kernel: Kernel) -> Hashable:
+    return kernel.name
+
+
+def _name_in_region(kernel: Kernel) -> Hashable:
+    return kernel.name, unnumbered(kernel.region)
+
+
+def _first_op(kernel: Kernel) -> Hashable:
+    """A fused kernel is named after its ops, so `matmul_add` is what became of `matmul_add_relu`."""
+    return kernel.name.partition("_")[0], unnumbered(kernel.region)
+
+
+_BY_WORK = (_work_in_region, _work, _name_in_region, _name, _first_op)
+_BY_NAME = (_name_in_region, _name, _first_op)
+
+
+def match(old: Kernels, new: Kernels) -> list[Pair]:
+    """Positions in `old` and `new` of the same kernel, in the order of `new`."""
+    pairs = _matched(old, new, _BY_WORK)
+    if len(pairs) < min(len(old), len(new)):
+        # When sizes change, a kernel may come to do just the work of another, and would be taken for it.
+        other = _matched(old, new, _BY_NAME)
+        pairs = max(pairs, other, key=lambda found: sum(2 + (_work(old[i]) == _work(new[j])) for i, j in found))
+    return sorted(pairs, key=lambda pair: pair[1])
+
+
+def line_map(old: Kernels, new: Kernels, pairs: Sequence[Pair]) -> dict[str, str]:
+    """Where each line went: to the one that most of its kernels now have."""
+    votes = Counter((old[i].line, new[j].line) for i, j in pairs)
+    return dict(sorted(votes, key=lambda move: (votes[move], move[0] == move[1])))
+
+
+def _matched(old: Kernels, new: Kernels, stages: Sequence[Likeness]) -> list[Pair]:
+    pairs = _extended(old, new, [], stages[0])
+    # What only moved is set aside, or a later stage would take it for a changed form of something else.
+    moved = _moved(old, new, pairs)
+    olds, news = (_others(len(side), [pair[at] for pair in moved]) for at, side in enumerate((old, new)))
+    if moved:
+        old_at, new_at = ({position: k for k, position in enumerate(side)} for side in (olds, news))
+        old, new, pairs = [old[i] for i in olds], [new[j] for j in news], [(old_at[i], new_at[j]) for i, j in pairs]
+    for likeness in stages[1:]:
+        pairs = _extended(old, new, pairs, likeness)
+    return [(olds[i], news[j]) for i, j in _settled(old, new, pairs)] + moved
+
+
+def _others(size: int, taken: Sequence[int]) -> list[int]:
+    return sorted(set(range(size)).difference(taken))
+
+
+def _moved(old: Kernels, new: Kernels, pairs: Sequence[Pair]) -> list[Pair]:
+    waiting: dict[Hashable, deque[int]] = defaultdict(deque)
+    for i in _others(len(old), [i for i, _ in pairs]):
+        waiting[_work_in_region(old[i])].append(i)
+    left = _others(len(new), [j for _, j in pairs])
+    return [(queue.popleft(), j) for j in left if (queue := waiting.get(_work_in_region(new[j])))]
+
+
+def _extended(old: Kernels, new: Kernels, pairs: list[Pair], likeness: Likeness) -> list[Pair]:
+    """`pairs`, and those that a likeness finds between them."""
+    gaps = list(sequences.gaps(pairs, len(old), len(new)))
+    a, b = _tokens([old[i] for olds, _ in gaps for i in olds], [new[j] for _, news in gaps for j in news], likeness)
+    found, a_at, b_at = list(pairs), 0, 0
+    for olds, news in gaps:
+        inner = sequences.common(a[a_at : a_at + len(olds)], b[b_at : b_at + len(news)])
+        found += [(olds.start + i, news.start + j) for i, j in inner]
+        a_at, b_at = a_at + len(olds), b_at + len(news)
+    return sorted(found)
+
+
+def _tokens(old: Kernels, new: Kernels, likeness: Likeness) -> tuple[list[int], list[int]]:
+    """A number for each kernel that stands for its likeness, and for as much of its place as costs no match.
+
+    The place is all that tells one step from the next in a loop over identical layers.
+    """
+    loose = _numbered([[likeness(kernel) for kernel in side] for side in (old, new)])
+    most = _pairable(*loose)
+    if not most or loose[0] == loose[1]:
+        return loose
+    for places in zip(_places(old, loose[0]), _places(new, loose[1]), strict=True):
+        strict = _numbered([list(zip(*side, strict=True)) for side in zip(loose, places, strict=True)])
+        if _pairable(*strict) == most:
+            return strict
+    return loose
+
+
+def _places(kernels: Kernels, tokens: Sequence[int]) -> Iterator[Sequence[Hashable]]:
+    """Ways to say where each kernel is, the strictest first."""
+    regions, sites = [kernel.region for kernel in kernels], [(kernel.region, kernel.line) for kernel in kernels]
+    yield sites
+    yield list(zip(regions, _ranks(list(zip(tokens, regions, strict=True)), sites), strict=True))
+    yield _ranks(tokens, sites)
+    yield regions
+
+
+def _ranks(kinds: Sequence[Hashable], sites: Sequence[Hashable]) -> list[int]:
+    """For each, how many other sites had launched its kind before its own did. Moving lines does not change that."""
+    seen: dict[Hashable, dict[Hashable, int]] = defaultdict(dict)
+    return [seen[kind].setdefault(site, len(seen[kind])) for kind, site in zip(kinds, sites, strict=True)]
+
+
+def _numbered(sides: Sequence[Sequence[Hashable]]) -> tuple[list[int], list[int]]:
+    numbers: dict[Hashable, int] = {}
+    old, new = ([numbers.setdefault(key, len(numbers)) for key in side] for side in sides)
+    return old, new
+
+
+def _pairable(old: Sequence[int], new: Sequence[int]) -> int:
+    return (Counter(old) & Counter(new)).total()
+
+
+def _settled(old: Kernels, new: Kernels, pairs: list[Pair]) -> list[Pair]:
+    """An added layer can be any of several like it. Choose the one that leaves the others most as they were."""
+    if len(pairs) == len(old) == len(new):
+        return pairs
+    lines = line_map(old, new, pairs)
+
+    def fit(before: Kernel, after: Kernel) -> int:
+        return (
+            16 * (_work(before) == _work(after))
+            + 8 * (unnumbered(before.region) == unnumbered(after.region))
+            + 4 * (lines.get(before.line) == after.line)
+            + (before.region == after.region)
+        )
+
+    olds, news = [i for i, _ in pairs], [j for _, j in pairs]
+    _slide(new, news, lambda k, j: fit(old[olds[k]], new[j]))
+    _slide(old, olds, lambda k, i: fit(old[i], new[news[k]]))
+    return list(zip(olds, news, strict=True))
+
+
+def _slide(kernels: Kernels, paired: list[int], fit: Callable[[int, int], int]) -> None:
+    """Move each unpaired run of one side to where the pairs fit best; `fit` takes a pair's number and a position."""
+    at = [-1, *paired, len(kernels)]
+    runs = [k for k in range(1, len(at)) if at[k] - at[k - 1] > 1]  # each lies just before `at[k]`
+
+    def cut(position: int) -> int:
+        """How deep inside regions and lines a run would begin or end here."""
+        if not 0 < position < len(kernels):
+            return 0
+        before, after = kernels[position - 1], kernels[position]
+        return 2 * shared_depth(before.region, after.region) + (before.line == after.line)
+
+    floor = 1
+    for run, ceiling in zip(runs, [*runs[1:], len(at) - 1], strict=False):
+        size = at[run] - at[run - 1] - 1
+        best, moves = (0, -cut(at[run] - size) - cut(at[run])), range(0)
+        for reach, shift in ((range(run, ceiling), -size), (range(run - 1, floor - 1, -1), size)):
+            gain = 0
+            for count, k in enumerate(reach, 1):
+                to = at[k] + shift
+                if kernels[to].name != kernels[at[k]].name:
+                    break
+                gain += fit(k - 1, to) - fit(k - 1, at[k])
+                start = to + 1 if shift < 0 else at[k]
+                if gain >= best[0] and (score := (gain, -cut(start) - cut(start + size))) > best:
+                    best, moves = score, reach[:count]
+        for k in moves:
+            at[k] -= size * moves.step
+        floor = max(run, moves.stop)
+    paired[:] = at[1:-1]
