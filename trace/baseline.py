@@ -11,7 +11,7 @@ from kprof.trace.reader import Trace
 _KEPT = (
     *("schema", "complete", "status", "target", "device", "overrides", "description", "clock", "values", "checked"),
     *("time_ns", "setup_ns", "peak_bytes", "peak_reserved_bytes", "compiles", "link_bytes"),
-    *("kernels", "copies", "host_fallbacks", "findings"),
+    *("kernels", "copies", "host_waits", "peak", "host_fallbacks", "findings"),
 )
 
 
