@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test test-tui test-slow lint bench fuzz screenshots clean
+.PHONY: demo test test-tui test-slow lint lint-workflows gate baselines bench fuzz screenshots clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/kprof demo
@@ -25,6 +25,18 @@ lint: $(VENV)/.has-lint
 	ln -s "$(CURDIR)"/kprof/* "$(CURDIR)"/engine "$(CURDIR)"/trace "$(CURDIR)"/tui build/src/kprof/
 	cd build/src && $(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p kprof
 	cd build/src && $(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
+
+ACTIONLINT ?= actionlint
+lint-workflows:
+	$(ACTIONLINT) .github/workflows/*.yml examples/ci/*.yml
+
+# The recipe of docs/ci.md on our own demos. Every demo runs, even after one has failed.
+GATED_DEMOS := transformer attention pipeline parallel
+gate baselines: $(VENV)/.has-base
+	status=0; for demo in $(GATED_DEMOS); do \
+	  PATH="$(BIN):$$PATH" KPROF_MAX_SLOWDOWN=1% KPROF_MAX_MEMORY_GROWTH=1% \
+	  examples/ci/gate.sh $(if $(filter baselines,$@),--write) $$demo demo $$demo --check || status=1; \
+	done; exit $$status
 
 bench: $(VENV)/.has-dev
 	$(BIN)/python benchmarks/gpt2.py
@@ -48,7 +60,7 @@ screenshots: $(VENV)/.has-base
 	$(BIN)/python screenshots/make.py
 
 clean:
-	rm -rf $(VENV) build dist kprof.egg-info .*_cache
+	rm -rf $(VENV) build dist kprof-traces kprof.egg-info .*_cache
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

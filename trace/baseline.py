@@ -19,8 +19,8 @@ def baseline_text(trace: Trace) -> str:
     """`kprof report --format baseline`."""
     if not trace.complete:
         raise TraceError(f"{trace.path} is of an incomplete run, so it cannot be a baseline")
-    report = figures.report_json(trace) | {"target": os.path.basename(trace.target)}
-    return figures.json_text({key: _without_paths(report[key]) for key in _KEPT if key in report})
+    report = figures.report_json(trace, _KEPT) | {"target": os.path.basename(trace.target)}
+    return figures.json_text({key: _without_paths(report[key]) for key in _KEPT})
 
 
 def _without_paths(value: Any) -> Any:

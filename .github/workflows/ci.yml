@@ -20,8 +20,18 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # a test installs from this checkout's git URL
+          persist-credentials: false
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: .ci/run
+      - name: Test, lint, and gate the demos with `make gate`
+        run: .ci/run
+      - name: Keep the demos' traces
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: kprof-traces-${{ matrix.python }}
+          path: kprof-traces/
+          if-no-files-found: ignore
+          retention-days: 14
