@@ -101,7 +101,7 @@ def _legend(pick: _Pick, width: int) -> Text:
     if pick.point is None:
         return spread(name, line(("no FLOPs or no bytes", "muted")), width)
     intensity, rate = pick.point
-    facts = [f"{rate / pick.roof.at(intensity):.0%} of its roof"] if pick.roof and pick.alike else []
+    facts = [f"{text.percent(rate / pick.roof.at(intensity))} of its roof"] if pick.roof and pick.alike else []
     facts += [text.scaled(rate, "FLOP/s"), text.scaled(intensity, "FLOP/B")]
     while facts and len(" · ".join(facts)) > width - min(20, name.cell_len + 1):
         facts.pop()

@@ -45,9 +45,11 @@ _COLUMNS = (
     _Column("mean", 9, lambda group: group.mean_ps, text.duration),
     _Column("FLOP/s", 8, lambda group: group.flops_per_second, _rate),
     _Column("bytes/s", 9, lambda group: group.bytes_per_second, _rate),
-    _Column("bound", 8, lambda group: group.bound, falling=False),
+    _Column("roof", 6, lambda group: group.of_roof or 0, lambda share: text.percent(share) if share else "–"),
+    _Column("limit", 9, lambda group: group.limit, falling=False),
 )
-_NAME, _TIME, _SHARE = range(3)
+_NAME, _TIME, _SHARE, _LAUNCHES, _MEAN = range(5)
+_ROOM_FOR_MEAN = 90  # columns; in fewer, names need them more
 _KINDS: tuple[By, ...] = ("kernel", "region", "line")
 
 
@@ -97,8 +99,10 @@ class TotalsPane(ChoicesPane):
         group, whole = self._listed[index], self._listed[0]
         name, bar = self._spare()
         share = group.time_ps / max(1, whole.time_ps)
-        cells = [f"{column.shown(column.value(group)):>{column.width}}" for column in _COLUMNS]
-        ink = group.bound if group.bound in INKS else "muted"
+        cells = [
+            f"{column.shown(column.value(group)):>{column.width}}" * self._shows(at) for at, column in enumerate(_COLUMNS)
+        ]
+        ink = group.limit if group.limit in INKS else "keyword" if group.limit else "muted"
         here = group.key != RUN and group.key in self._at_cursor
         halves = round(group.time_ps / max(1, self.groups[0].time_ps) * (bar - 1) * 2) * (index > 0)
         row = line(
@@ -130,7 +134,8 @@ class TotalsPane(ChoicesPane):
         return Breakpoint("kernel", str(value)) if by == "kernel" else None
 
     def action_sort(self, step: int) -> None:
-        self._sort_by((self._column + step) % len(_COLUMNS))
+        column = (self._column + step) % len(_COLUMNS)
+        self._sort_by(column if self._shows(column) else column + step)
 
     def reverse(self) -> None:
         self._sort_by(self._column)
@@ -180,9 +185,12 @@ class TotalsPane(ChoicesPane):
         code = "".join(self._source(where.file)[where.line - 1 : where.line]).strip() if where else ""
         return fit(line((name, ink), (f"  {code}" * (width > len(name) + 10), "muted")), width)
 
+    def _shows(self, column: int) -> bool:
+        return column != _MEAN or self.room.width >= _ROOM_FOR_MEAN
+
     def _spare(self) -> tuple[int, int]:
         """The columns for the name and for the bar."""
-        spare = self.room.width - 3 - sum(column.width for column in _COLUMNS)
+        spare = self.room.width - 3 - sum(column.width * self._shows(at) for at, column in enumerate(_COLUMNS))
         bar = max(0, spare - 20) * (1 if self._by == "line" else 2) // 3
         bar *= bar > 4
         return max(8, spare - bar), bar
@@ -190,7 +198,7 @@ class TotalsPane(ChoicesPane):
     def _widths(self) -> list[int]:
         name, bar = self._spare()
         return [
-            {_NAME: name + 3, _SHARE: column.width + bar}.get(at, column.width) for at, column in enumerate(_COLUMNS)
+            {_NAME: name + 3, _SHARE: column.width + bar}.get(at, column.width * self._shows(at)) for at, column in enumerate(_COLUMNS)
         ]
 
     def _header(self) -> Text:
