@@ -76,7 +76,11 @@ def test_a_wait_leads_to_the_queue_that_signals(capture):
         Queue("compute", "late").wait(ready, 1).launch(spend, 1, 100).submit()
         Queue("compute", "early").launch(spend, 1, 9000).signal(ready, 1).submit()
     with run.trace as trace:
-        assert story(trace)[2:] == [("kernel", "early", "host"), ("signal", "early", "queue"), ("kernel", "late", "signal")]
+        assert story(trace)[2:] == [
+            ("kernel", "early", "host"),
+            ("signal", "early", "queue"),
+            ("kernel", "late", "signal"),
+        ]
 
 
 def test_a_copy_is_charged_only_from_when_it_had_the_engine(capture):

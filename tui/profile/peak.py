@@ -28,7 +28,10 @@ class PeakPane(RankedPane[Peak]):
         pinned = sum(held.size_bytes for held in answer.buffers if held.pinned)
         legend = (
             line(("■ ", _INKS[is_pinned]), f"{name} ", (text.size(size_bytes), "muted"))
-            for is_pinned, name, size_bytes in ((True, "pinned", pinned), (False, "temporary", answer.size_bytes - pinned))
+            for is_pinned, name, size_bytes in (
+                (True, "pinned", pinned),
+                (False, "temporary", answer.size_bytes - pinned),
+            )
             if size_bytes
         )
         when = wrapped(f"At {text.duration(answer.time_ps)}, {answer.moment}", self.room.width, "plain")

@@ -100,7 +100,8 @@ class TotalsPane(ChoicesPane):
         name, bar = self._spare()
         share = group.time_ps / max(1, whole.time_ps)
         cells = [
-            f"{column.shown(column.value(group)):>{column.width}}" * self._shows(at) for at, column in enumerate(_COLUMNS)
+            f"{column.shown(column.value(group)):>{column.width}}" * self._shows(at)
+            for at, column in enumerate(_COLUMNS)
         ]
         ink = group.limit if group.limit in INKS else "keyword" if group.limit else "muted"
         here = group.key != RUN and group.key in self._at_cursor
@@ -198,7 +199,8 @@ class TotalsPane(ChoicesPane):
     def _widths(self) -> list[int]:
         name, bar = self._spare()
         return [
-            {_NAME: name + 3, _SHARE: column.width + bar}.get(at, column.width * self._shows(at)) for at, column in enumerate(_COLUMNS)
+            {_NAME: name + 3, _SHARE: column.width + bar}.get(at, column.width * self._shows(at))
+            for at, column in enumerate(_COLUMNS)
         ]
 
     def _header(self) -> Text:

@@ -7,6 +7,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal
 
 from kprof.trace.reader import Trace
+from kprof.tui.panes.pane import Pane
 from kprof.tui.profile.advice import AdvicePane
 from kprof.tui.profile.engines import EnginesPane
 from kprof.tui.profile.path import PathPane
@@ -52,7 +53,7 @@ class ProfileView(View):
         super().__init__(trace)
         self._totals = TotalsPane(trace, self._compare)
         self._details = RooflinePane(trace, self._totals), EnginesPane(trace, self._totals)
-        self._decisions = AdvicePane(trace), PathPane(trace), PeakPane(trace)
+        self._decisions: tuple[Pane, ...] = AdvicePane(trace), PathPane(trace), PeakPane(trace)
         self._page = 0  # the roofline and the engines, or else one of the decisions, counting from 1
 
     def compose(self) -> ComposeResult:
