@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 
 from kprof.trace import critical, peak, profile
-from kprof.trace.advice import Advice, advise
+from kprof.trace.advice import Advice, advise, caveat
 from kprof.trace.limits import Limits
 from kprof.trace.reader import Trace
 
@@ -40,3 +40,10 @@ class Analyses:
     @cached_property
     def advice(self) -> list[Advice]:
         return advise(self.trace)
+
+    @cached_property
+    def advice_note(self) -> str:
+        """Why there is no advice, or why some may be missing."""
+        if not self.trace.kernel_count:
+            return ""
+        return caveat(self.trace) or ("" if self.advice else "Nothing that kprof looks for would save much time.")

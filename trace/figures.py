@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from kprof.trace import critical, keeping, peak, profile, schema, totals
-from kprof.trace.advice import Advice
+from kprof.trace.advice import Advice, caveat
 from kprof.trace.analyses import Analyses
 from kprof.trace.reader import Location, Trace
 
@@ -75,6 +75,7 @@ def members_of(run: Analyses) -> dict[str, Callable[[], Any]]:
         "replays": lambda: trace.scalar("SELECT count(*) FROM schedules WHERE replay"),
         "link_bytes": lambda: totals.link_bytes(trace),
         "advice": lambda: [_advice_json(advice) for advice in run.advice],
+        "advice_caveat": lambda: caveat(trace) or None,
         "by_kernel": lambda: _groups_json(run, "kernel"),
         "by_region": lambda: _groups_json(run, "innermost"),
         "by_line": lambda: _groups_json(run, "line"),

@@ -4,11 +4,14 @@ import math
 from dataclasses import dataclass
 from operator import attrgetter
 
-from kprof.trace import roofline, schema
+from kprof.trace import intervals, roofline, schema
 from kprof.trace.reader import Trace
 
 #: Launches that agree in these columns and in their duration have the same limit.
-FIGURES = ("name", "compiled_id", "programs", "bound", "flops", "bytes", "dma_bytes", "link_bytes", "gemm_ps", "dma_ps")
+FIGURES = (
+    *("name", "compiled_id", "programs", "bound", "flops", "bytes", "dma_bytes"),
+    *("gemm_ps", "vector_ps", "dma_ps", "hbm_ps", "link_ps"),
+)
 _ALIKE = attrgetter(*FIGURES, "duration_ps")
 _TOO_FEW = 0.7  # of its time: what a launch would take on every PE, at most, if its programs are what limits it
 _NAMES = {"programs": "too few programs"}
@@ -42,21 +45,29 @@ def limit_of(trace: Trace, launch: schema.Launch) -> Limit:
     roof = roofline.roof_of(trace, launch) if launch.duration_ps and launch.bound else None
     if roof is None:
         return Limit(launch.bound)
-    device, pes = trace.description, math.prod(trace.topology)
     try:
-        link_ps = launch.link_bytes and launch.link_bytes * 1e12 / roofline.link_bytes_per_second(trace, launch)
-        least_ps = max(launch.flops * 1e12 / roof.flops_per_second, launch.bytes * 1e12 / roof.bytes_per_second)
-        of_roof = min(1.0, max(least_ps, link_ps) / launch.duration_ps)
+        device = trace.description
         # More programs shorten neither the launch itself, nor the trips of the first read and the last write.
-        fixed_ps = device["queue"]["launch"] + 2 * device["hbm"]["latency"] * bool(launch.dma_bytes)
-        if launch.bound == "launch" or 2 * fixed_ps > launch.duration_ps:
-            return Limit("launch", of_roof)
-        if not 0 < launch.programs < pes:
-            return Limit(launch.bound, of_roof)
-        own_ps = max(0, launch.duration_ps - fixed_ps) * launch.programs / pes
-        shared_ps = max(launch.dma_bytes * 1e12 / roof.bytes_per_second, link_ps)
-        spread_ps = min(launch.duration_ps, round(fixed_ps + max(own_ps, shared_ps)))
-    except (KeyError, TypeError, ValueError, ArithmeticError):
+        fixed_ps = int(device["queue"]["launch"]) + 2 * int(device["hbm"]["latency"]) * bool(launch.dma_bytes)
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise trace.damaged("its description of the device is impossible") from None
-    too_few = launch.bound != "link" and spread_ps <= _TOO_FEW * launch.duration_ps
-    return Limit("programs" if too_few else launch.bound, of_roof, spread_ps)
+    of_roof, pes = _of_roof(launch, roof), math.prod(trace.topology)
+    if launch.bound == "launch" or 2 * fixed_ps > launch.duration_ps:
+        return Limit("launch", of_roof)
+    if not 0 < launch.programs < pes or launch.bound == "link":
+        return Limit(launch.bound, of_roof)
+    own_ps = float(launch.duration_ps - fixed_ps)
+    if any(other.id < launch.id for other in intervals.holding(trace, schema.Launch, launch.start_ps)):
+        # It may have been waiting for PEs, which more programs would not have cut short.
+        own_ps = min(own_ps, (launch.gemm_ps + launch.vector_ps + launch.dma_ps) / launch.programs)
+    shared_ps = max(launch.hbm_ps, launch.dma_bytes * 1e12 / roof.bytes_per_second)
+    gain_ps = max(0, own_ps - max(own_ps * launch.programs / pes, shared_ps))
+    spread_ps = launch.duration_ps - round(gain_ps)
+    return Limit("programs" if spread_ps <= _TOO_FEW * launch.duration_ps else launch.bound, of_roof, spread_ps)
+
+
+def _of_roof(launch: schema.Launch, roof: roofline.Roof) -> float | None:
+    if launch.bound == "link" and not launch.link_ps:  # an older trace does not say how busy its links were
+        return None
+    least_ps = 1e12 * max(launch.flops / roof.flops_per_second, launch.bytes / roof.bytes_per_second)
+    return min(1.0, max(least_ps, launch.link_ps * (launch.bound == "link")) / launch.duration_ps)

@@ -48,7 +48,7 @@ def _text(run: Analyses) -> Iterator[str]:
 
 
 def _advice_lines(run: Analyses) -> list[str]:
-    lines = ["Advice"] if run.advice else []
+    lines = ["Advice"] if run.advice or run.advice_note else []
     for rank, advice in enumerate(run.advice[:_LISTED_ADVICE], 1):
         paragraphs = (
             (f"  {rank}. ", advice.title),
@@ -65,12 +65,13 @@ def _advice_lines(run: Analyses) -> list[str]:
                 initial_indent=lead,
                 subsequent_indent=" " * len(lead),
             )
-    return lines + [f"  {line}" for line in _unlisted(run)]
+    return lines + [f"  {line}" for line in _advice_remarks(run)]
 
 
-def _unlisted(run: Analyses) -> list[str]:
+def _advice_remarks(run: Analyses) -> list[str]:
     rest = len(run.advice) - _LISTED_ADVICE
-    return [f"The JSON report has {rest:,} more, with smaller savings."] if rest > 0 else []
+    more = f"The JSON report has {rest:,} more, with smaller savings." * (rest > 0)
+    return [remark for remark in (more, run.advice_note) if remark]
 
 
 def _markdown(run: Analyses) -> Iterator[str]:
@@ -78,7 +79,7 @@ def _markdown(run: Analyses) -> Iterator[str]:
     title, *facts = summary.headline(trace)
     facts = [re.sub("  +", ": ", fact.strip(), count=1) for fact in facts]  # Markdown would close up the columns
     blocks = [[f"## {tables.escaped(title)}"], [f"- {tables.escaped(fact)}" for fact in facts]]
-    if run.advice:
+    if run.advice or run.advice_note:
         blocks.append(["### Advice"])
     for rank, advice in enumerate(run.advice[:_LISTED_ADVICE], 1):
         indent, title = " " * len(f"{rank}. "), tables.escaped(advice.title).strip()
@@ -89,7 +90,7 @@ def _markdown(run: Analyses) -> Iterator[str]:
                 f"{indent}- Try: {tables.escaped(advice.remedy)}",
             ]
         )
-    blocks += [_unlisted(run), *map(tables.markdown, sections(run))]
+    blocks += [_advice_remarks(run), *map(tables.markdown, sections(run))]
     if findings := trace.findings:
         blocks.append(["### Findings"])
     for finding in findings:

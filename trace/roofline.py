@@ -59,14 +59,6 @@ def roof_of(trace: Trace, launch: schema.Launch) -> Roof | None:
         raise trace.damaged("its description of the device is impossible") from None
 
 
-def link_bytes_per_second(trace: Trace, launch: schema.Launch) -> float:
-    """Over every link, both ways, that has a chip with one of its arguments at an end."""
-    chips, cubes, _ = trace.topology
-    hbms = sum(not host for _, host in trace.select(_MEMORIES, launch.command_id))
-    others = max(0, chips - -(-hbms // cubes)) if hbms else 0
-    return float((chips * (chips - 1) - others * (others - 1)) * trace.description["chip_link"]["bandwidth"])
-
-
 def _operand_bits(trace: Trace, launch: schema.Launch, pe: dict[str, Any]) -> str:
     """The IR has the type. For a tile kernel, a GEMM's duration tells it. Of several, or with none, the fastest."""
     gemm = pe["gemm"]

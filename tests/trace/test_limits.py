@@ -3,7 +3,7 @@
 import pytest
 
 import kprof
-from kprof import Tensor
+from kprof import Queue, Tensor
 from kprof.trace.limits import limit_of
 
 ELEMENTS, TILE = 1 << 20, 1 << 14
@@ -46,6 +46,14 @@ def test_few_programs_that_saturate_the_memory_are_limited_by_it(capture):
     assert limit.of_roof == pytest.approx(ELEMENTS * 4 / 50e9 / (few.duration_ps / 1e12))
 
 
+def test_waiting_for_another_queues_pes_is_not_having_too_few_programs(capture):
+    with capture(values=False) as run:
+        Queue("compute").launch(crunch, 16, 500).submit()
+        Queue("compute").launch(crunch, 8, 4).submit()
+    with run.trace as trace:
+        assert limit_of(trace, trace.kernel(2)).kind == "compute"
+
+
 def test_a_tiny_kernel_is_limited_by_its_launch_and_a_measured_one_by_nothing_known(capture):
     for device, kind in (("npu", "launch"), ("cpu", "")):
         with capture(device=device) as run:
@@ -58,4 +66,4 @@ def test_a_tiny_kernel_is_limited_by_its_launch_and_a_measured_one_by_nothing_kn
 def test_reading_from_another_chip_is_limited_by_the_links(capture):
     ((launch, limit),) = launched(capture, stream, [64], device="npu-x4")
     assert limit.kind == "link"
-    assert limit.of_roof == pytest.approx(ELEMENTS * 4 * 3 / 4 / (6 * 64e9) / (launch.duration_ps / 1e12))
+    assert limit.of_roof == pytest.approx(ELEMENTS * 4 / 4 / 64e9 / (launch.duration_ps / 1e12))

@@ -5,8 +5,9 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from kprof.trace import schema
-from kprof.trace.report import report
+from kprof.trace import analyses, figures, schema
+from kprof.trace.advice import Advice
+from kprof.trace.report import TABLES, report
 from kprof.trace.state import state_at
 from kprof.trace.state_report import state_json, state_text
 
@@ -35,8 +36,8 @@ def small(handmade, row):
         row(schema.Launch, 4, name="stuck", start_ps=16 * US),
         row(schema.Arena, 1, name="hbm0", kind="memory", size_bytes=1 << 30),
         schema.Arena(2, "compute#1", "compute", 4096, 3072, 10240, 0, None),
-        row(schema.Buffer, 1, arena_id=1, size_bytes=2048, pinned=1),
-        row(schema.Buffer, 2, arena_id=2, size_bytes=1024),
+        row(schema.Buffer, 1, name="w", arena_id=1, size_bytes=2048, dtype="f32", shape="[512]", pinned=1),
+        row(schema.Buffer, 2, name="y", arena_id=2, size_bytes=1024, dtype="i8", shape="[4, 256]"),
         schema.Finding(1, "deadlock", "error", "a wait can never pass:\n  queue q", 20 * US, 4, "[1]"),
         time_ps=20 * US,
         status="failed",
@@ -52,20 +53,31 @@ m.py on npu (1 PE), incomplete: the script failed
   links    35 B crossed between chips
   open     kernel 4 (stuck) has not ended
 
+Advice
+  Advice needs a simulated device; these times were measured.
+
 Time by kernel
-  share     time  launches  bound    kernel
+  share     time  launches  limit    kernel
   83.3%  10.0 µs         2  compute  matmul
   16.7%  2.00 µs         1  launch   relu (estimated)
 
 Time by region
-  share     time  launches  bound    region
+  share     time  launches  limit    region
   83.3%  10.0 µs         2  compute  h/mlp
   16.7%  2.00 µs         1  launch   (none) (estimated)
 
 Time by line
-  share     time  launches  bound    line
+  share     time  launches  limit    line
   83.3%  10.0 µs         2  compute  m.py:41
   16.7%  2.00 µs         1  launch   (none) (estimated)
+
+Critical path: 20.0 µs in 1 part
+   share     time  parts  kind  queue
+  100.0%  20.0 µs      1  idle  (none)
+
+Largest on the critical path
+   share     time  parts  kind  name
+  100.0%  20.0 µs      1  idle  nothing recorded
 
 Copies
       size     time  copies  direction
@@ -73,8 +85,13 @@ Copies
 
 Memory
       peak  of
-  3.00 KiB  live buffers
+  3.00 KiB  live buffers, at 0 ns, lasting into kernel 1 (matmul)
   6.00 KiB  reserved: pinned buffers, and planned arenas whole
+
+Live at the peak
+  share      size  life       type        buffer
+  66.7%  2.00 KiB  pinned     f32[512]    w
+  33.3%  1.00 KiB  temporary  i8[4, 256]  y
 
 Planned arenas
       size  lower bound  without reuse  arena
@@ -117,9 +134,51 @@ def test_csv_has_a_row_for_each_kernel(small):
     ]
 
 
+def test_json_totals_and_path_agree_with_its_kernels(busy):
+    found = json.loads(report(busy, "json"))
+    assert found == figures.report_json(busy)
+    assert sum(round(part["duration_ns"] * 1000) for part in found["critical_path"]) == busy.time_ps
+    for table, key in (("by_kernel", "name"), ("by_region", "region"), ("by_line", "source")):
+        for group in found[table]:
+            own = {kernel["index"]: kernel for kernel in found["kernels"] if kernel[key] == group[key]}
+            assert group["duration_ns"] == pytest.approx(sum(kernel["duration_ns"] for kernel in own.values()))
+            on_path = [part["duration_ns"] for part in found["critical_path"] if part["kernel"] in own]
+            assert group["critical_ns"] == pytest.approx(sum(on_path))
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_each_csv_table_holds_the_rows_of_its_json_key(spread, table):
+    items = figures.report_json(spread, [table])[table]
+    items = items["buffers"] if table == "peak" else items
+    rows = list(csv.DictReader(io.StringIO(report(spread, "csv", table))))
+    for row, item in zip(rows, items, strict=True):
+        flat = {"file": None, "line": None} | item | (item.get("source") or {})
+        assert row == {column: "" if flat[column] is None else str(flat[column]) for column in row}
+
+
+@pytest.mark.parametrize("name", ODD_NAMES)
+def test_advice_is_ranked_and_stays_text(small, monkeypatch, name):
+    def shown(name, format):
+        pieces = [Advice("kind", saving * US, f"{name} {saving}", name, name, None, 1, 1) for saving in (5, 2)]
+        monkeypatch.setattr(analyses, "advise", lambda _: pieces)
+        return report(small, format)
+
+    def shape(name):
+        tokens = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(shown(name, "markdown"))
+        return [leaf.type for token in tokens for leaf in token.children or [token]]
+
+    assert shape(name) == shape("plain")
+    assert shown(name, "text").replace("\n", "").isprintable()
+    assert "  2. k 2\n     could save 2.00 µs, 10% of the run\n" in shown("k", "text")
+    assert [(each["saving_ns"], each["remedy"]) for each in json.loads(shown(name, "json"))["advice"]] == [
+        (5000, name),
+        (2000, name),
+    ]
+
+
 def test_a_long_table_sums_up_its_tail(handmade, row):
     trace = handmade(*(row(schema.Launch, n, name=f"k{n}", end_ps=n * US) for n in range(1, 16)))
-    lines = [line.split() for line in report(trace).split("\n\n")[1].splitlines()[2:]]
+    lines = [line.split() for line in report(trace).split("\n\n")[2].splitlines()[2:]]
     assert [line[-1] for line in lines[:-1]] == [f"k{n}" for n in range(15, 5, -1)]
     assert lines[-1] == ["12.5%", "15.0", "µs", "5", "(5", "more)"]
 

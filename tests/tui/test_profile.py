@@ -66,6 +66,41 @@ async def test_totals_sort_regroup_and_lead_to_the_slowest_launch(debug, demo):
         assert str(ui.trace.location(slowest.source_id)) in ui.row("TotalsPane", "▶")
 
 
+@pytest.mark.parametrize("size", [(80, 24), (200, 60)], ids=["80x24", "200x60"])
+async def test_advice_the_path_and_the_peak_are_the_reports_and_lead_to_their_kernels(debug, recorded, size):
+    path = recorded(
+        """
+        @kprof.kernel
+        def lonely(x, tl):
+            for at in range(32):
+                tl.load(x + at * 65536, (16384,))
+
+        x = Tensor.empty((1024, 512), name="x")
+        (x.T @ x).relu().sum().realize()
+        lonely[1](x)
+        """
+    )
+    async with debug(path, size=size) as ui:
+        found = json.loads(report(ui.trace, "json"))
+        await press(ui, "6")
+        assert ui.row("TotalsPane", "lonely").split()[-1] == "programs"
+
+        await press(ui, "a")
+        for at, advice in enumerate(found["advice"][:2]):
+            await press(ui, *["down"] * at, "enter")
+            assert advice["title"][:20] in ui.row("AdvicePane", "›") and ui.cursor[0] == advice["kernel"]
+        assert len(found["advice"]) > 1
+
+        await press(ui, "a", "enter")
+        longest = max(found["critical_path"], key=lambda part: part["duration_ns"])
+        assert longest["name"] in ui.row("PathPane", "›") and ui.cursor[0] == longest["kernel"]
+
+        await press(ui, "a", "enter")
+        assert "f32[1024, 512]" in ui.row("PeakPane", "›") and ui.cursor[0] == found["peak"]["kernel"]
+        await press(ui, "a")
+        assert "FLOP/s" in ui.text("RooflinePane") and ui.app.focused.TITLE == "Totals"
+
+
 async def test_a_live_run_on_the_cpu_grows_and_has_no_roofs(debug, capture):
     with capture(device="cpu") as run:
         async with debug(run.path, size=(80, 24), run=SimpleNamespace(poll=lambda: None, paused=None)) as ui:

@@ -4,7 +4,7 @@ from rich.text import Text
 from textual import events
 
 from kprof.trace import text
-from kprof.trace.advice import Advice, advise
+from kprof.trace.advice import Advice, advise, caveat
 from kprof.trace.reader import Trace
 from kprof.tui import cursor as moves
 from kprof.tui.frame import Frame
@@ -20,9 +20,14 @@ class AdvicePane(RankedPane[list[Advice]]):
     WORKING = "Looking for time to save…"
     EMPTY = "No advice: nothing that kprof looks for would save much time in this run."
     _first = _shown = 0  # the window on the list
+    _caveat = ""
 
     def work(self, trace: Trace) -> list[Advice] | None:
+        self._caveat = caveat(trace)
         return advise(trace) or None
+
+    def why_empty(self) -> str:
+        return self._caveat or self.EMPTY
 
     def lay_out(self, answer: list[Advice], frame: Frame) -> None:
         self.set_count(len(answer))
@@ -32,6 +37,7 @@ class AdvicePane(RankedPane[list[Advice]]):
         # The list keeps to a window above the chosen one's text, so that both are always in view.
         about = [Text(), *wrapped(chosen.title, self.room.width, "strong")]
         about += self._paragraph("why", chosen.evidence) + self._paragraph("try", chosen.remedy)
+        about += wrapped(self._caveat, self.room.width)
         shown = min(len(answer), max(2, self.room.height - len(about)))
         self._first = max(0, min(self.chosen - shown // 2, len(answer) - shown))
         self._shown = shown

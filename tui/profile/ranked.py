@@ -39,13 +39,17 @@ class RankedPane(ChoicesPane, Generic[Answer]):
     def destination(self, answer: Answer, index: int) -> Go | None:
         raise NotImplementedError
 
+    def why_empty(self) -> str:
+        return self.EMPTY
+
     def draw(self, frame: Frame) -> None:
         analysis = self._analysis
         analysis.ask("all", frame.progress)
         if analysis.answer is None:
             self.head, self.count = [], 0
             self.set_titles(self.TITLE)
-            self.set_rows(wrapped(analysis.error or (self.WORKING if analysis.behind else self.EMPTY), self.room.width))
+            why = analysis.error or (self.WORKING if analysis.behind else self.why_empty())
+            self.set_rows(wrapped(why, self.room.width))
         else:
             self.lay_out(analysis.answer, frame)
 
@@ -69,7 +73,7 @@ class RankedPane(ChoicesPane, Generic[Answer]):
     def entry(self, index: int, amount: str, share: float, of_top: float, ink: str, name: Text, where: str) -> Text:
         """A row: how much, a bar against the first row's, what and where."""
         width = self.room.width
-        bar = min(_MOST_FOR_A_BAR, max(0, width - 48) // 3)
+        bar = min(_MOST_FOR_A_BAR, max(0, width - 44) // 3)
         halves = max(1, round(of_top * bar * 2))
         row = line(
             ("›" if index == self.chosen else " ", "changed"),
