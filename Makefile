@@ -53,7 +53,7 @@ bench: $(VENV)/.has-dev
 
 FUZZ_SECONDS ?= 60
 fuzz: $(VENV)/.has-fuzz
-	for target in rows pages screen device placement breakpoint; do \
+	for target in rows pages screen device placement breakpoint baseline; do \
 	  $(BIN)/python fuzz/run.py $$target -max_total_time=$(FUZZ_SECONDS) || exit 1; done
 
 screenshots: $(VENV)/.has-base

@@ -71,9 +71,13 @@ class Hooks:
             yield
         if getattr(item, "_excinfo", None):  # a unittest case fails or skips without raising
             return None
+        self._note(item, judging.doubts(run.trace, run.settings))
         if problems := judging.problems(run.trace, run.settings) or self._baseline(item, run):
             _fail("\n\n".join(f"kprof: {problem}" for problem in problems))
         return None
+
+    def _note(self, item: pytest.Item, notes: Iterable[str]) -> None:
+        self._notes += [printable(f"{item.nodeid}: {note}") for note in notes]
 
     def _baseline(self, item: pytest.Item, run: Run) -> list[str]:
         if not run.settings.baseline:
@@ -85,10 +89,10 @@ class Hooks:
                 return self._write(item, path, shown, baseline_text(run.trace))
             if not path.exists():
                 return [f"there is no baseline {shown}; run pytest --kprof-write-baselines, and commit that file"]
-            problems, caveats = judging.against_baseline(run.trace, run.settings, path)
+            problems, caveats = judging.against_baseline(run.trace, run.settings, path, shown)
         except (OSError, TraceError) as error:
             return [printable(str(error))]
-        self._notes += [printable(f"{item.nodeid}: {caveat}") for caveat in caveats]
+        self._note(item, caveats)
         return [f"{each}\n\nIf that is meant, renew {shown} with pytest --kprof-write-baselines." for each in problems]
 
     def _write(self, item: pytest.Item, path: Path, shown: str, content: str) -> list[str]:

@@ -31,14 +31,25 @@ def problems(trace: Trace, settings: Settings) -> list[str]:
     return found
 
 
-def against_baseline(trace: Trace, settings: Settings, baseline: Path) -> tuple[list[str], tuple[str, ...]]:
+def doubts(trace: Trace, settings: Settings) -> list[str]:
+    """Why a budget of time may say less than it seems to."""
+    if settings.max_time is None:
+        return []
+    found = ["its time is measured, so it varies from run to run"] if trace.clock != "simulated" else []
+    if trace.host_fallbacks:
+        found.append(f"{', '.join(trace.host_fallbacks)}: computed on the host, and missing from the time")
+    return found
+
+
+def against_baseline(trace: Trace, settings: Settings, baseline: Path, shown: str) -> tuple[list[str], list[str]]:
     """The problems, and what casts doubt on the comparison even if it passes."""
-    new = replace(diff.figures_of(trace), findings=())  # the marker has judged those, and may allow some
-    comparison = diff.compare(diff.load(baseline), new, settings.region)
+    # The marker has judged the findings, and may allow some.
+    old, new = replace(diff.load(baseline), path=shown), replace(diff.figures_of(trace), path="this run", findings=())
+    comparison = diff.compare(old, new, settings.region)
     verdict = diff.judge(comparison, settings.max_slowdown, settings.max_memory_growth)
     if verdict.passed:
-        return [], tuple(caveat.message for caveat in comparison.caveats)
-    return [f"{'; '.join(verdict.failures)}\n\n{diff.render(verdict, 'text')}".rstrip()], ()
+        return [], [caveat.message for caveat in comparison.caveats]
+    return [diff.render(verdict, "text").removeprefix("Failed: ").rstrip()], []
 
 
 def _findings(trace: Trace, settings: Settings) -> list[str]:

@@ -37,6 +37,10 @@ def test_a_gpu_test_module_runs_as_it_is_and_leaves_its_neighbours_alone(pyteste
                 double[(4,)](x, x.clone(), 1024, BLOCK=256)
                 torch.cuda.synchronize()
 
+        @pytest.mark.kprof(max_time="1 s")
+        def test_fallback(x):
+            torch.linalg.svdvals(x.view(10, 100) + 1).tolist()
+
         times = set()
 
         @pytest.mark.parametrize("turn", range(2))
@@ -50,7 +54,9 @@ def test_a_gpu_test_module_runs_as_it_is_and_leaves_its_neighbours_alone(pyteste
             assert not torch.cuda.is_available() and not has_triton_package()
             assert model(torch.ones(1000)).isfinite().all()
     """)
-    pytester.runpytest_subprocess().assert_outcomes(passed=5)
+    result = pytester.runpytest_subprocess()
+    result.assert_outcomes(passed=6)
+    result.stdout.fnmatch_lines(["*::test_fallback: *svd*missing from the time"])
 
 
 def test_the_setting_lets_a_conftest_import_triton(pytester):

@@ -204,6 +204,9 @@ def test_grows(name): work(LAYERS if name == "a/b" else 2)
 
 @pytest.mark.kprof(max_slowdown="100%", max_memory_growth="100%")
 def test_has_room(): work(LAYERS)
+
+@pytest.mark.kprof(baseline="racy.json", check=True, allow="race")
+def test_may_race(): race()
 """
     outcomes, _ = session(f"{body}LAYERS = 2", "--kprof-write-baselines")
     assert set(outcomes.values()) == {"passed"} and "wrote baselines/test_it/test_has_room.json" in session.output
