@@ -72,16 +72,19 @@ def _unpaired(kind: Literal["added", "removed"], kernels: Kernels, unpaired: set
     groups: dict[Hashable, list[list[Kernel]]] = defaultdict(list)
     for is_unpaired, members in itertools.groupby(working, lambda each: each[0] in unpaired):
         for run in _layers([kernel for _, kernel in members], layer) if is_unpaired else ():
-            layers = frozenset(unnumbered(layer[kernel.region]) for kernel in run) - {""}
+            layers = frozenset(unnumbered(_forward(layer[kernel.region])) for kernel in run) - {""}
             places = frozenset((unnumbered(kernel.region), kernel.line) for kernel in run)
             groups[layers or places].append(run)
     for runs in groups.values():
         group = [kernel for run in runs for kernel in run]
         layers_named = [layer[kernel.region] for kernel in group if layer[kernel.region]]
-        region = wording.regions(layers_named or [kernel.region for kernel in group])
+        forward = [path for path in layers_named if path == _forward(path)]
+        region = wording.regions(forward or layers_named or [kernel.region for kernel in group])
         title = f"{text.counted(len(group), 'kernel')} {kind}{wording.place(region, group)}"
         why = [_names(group)]
-        if len(runs) > 1 and len(set(map(len, runs))) == 1:
+        if forward and len(forward) < len(layers_named):
+            why.append("forward and backward")
+        elif len(runs) > 1 and len(set(map(len, runs))) == 1:
             why.append(f"{len(runs[0]):,} in each of {len(runs):,} places")
         kinds = {(kernel.name, kernel.line) for kernel in group}
         if not layers_named and all(launched[each] for each in kinds):
@@ -102,6 +105,11 @@ def _layers(run: list[Kernel], layer: dict[str, str]) -> Iterator[list[Kernel]]:
     outside = [kernel for kernel in run if not layer[kernel.region] and kernel.region not in parents]
     yield [kernel for kernel in run if layer[kernel.region] or kernel.region in parents]
     yield from [outside] if outside else ()
+
+
+def _forward(region: str) -> str:
+    """The region of a module, given that of its gradients."""
+    return f"/{region}".replace("/backward/", "/", 1)[1:]
 
 
 def _around(region: str) -> Iterable[str]:
@@ -134,7 +142,6 @@ _AMOUNTS: dict[str, tuple[Callable[[Kernel], int | None], Callable[[int], str]]]
 _MANNER: dict[str, Callable[[Kernel], object]] = {
     "limit": lambda kernel: kernel.bound,
     "programs": lambda kernel: kernel.programs,
-    "tiling": lambda kernel: kernel.tiling and kernel.tiling.partition(";")[0],
     "setup": lambda kernel: None if kernel.setup is None else "yes" if kernel.setup else "no",
 }
 
@@ -155,7 +162,12 @@ def _manner(group: _Group) -> Iterator[str]:
     for label, of in _MANNER.items():
         was, now = of(before), of(after)
         if was != now and None not in (was, now):
-            yield f"{label} {was or 'none'} → {now or 'none'}"
+            yield f"{label} {was} → {now}"
+    if before.tiling and after.tiling:
+        olds, news = (tiling.partition(";")[0].split(", ") for tiling in (before.tiling, after.tiling))
+        went, came = (", ".join(axis for axis in a if axis not in b) for a, b in ((olds, news), (news, olds)))
+        if went or came:
+            yield f"tiling {went or 'none'} → {came or 'none'}"
 
 
 def _names(kernels: Kernels) -> str:

@@ -151,7 +151,7 @@ def _live(report: Fields) -> tuple[Live, ...] | None:
     if "peak" not in report:
         return None if report.count("peak_bytes") else ()
     return tuple(
-        Live(of.text("name"), f"{of.text('dtype')}{of.shape()}", of.source(), 1, of.count("size_bytes"))
+        Live(of.text("name"), f"{of.text('dtype')}{of.shape()}", of.source(), of.count("size_bytes"))
         for of in report.inner("peak").items("buffers")
     )
 

@@ -5,6 +5,7 @@ never have to agree, since an edit renumbers both. They decide between alignment
 """
 
 import functools
+import itertools
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -58,12 +59,30 @@ _BY_NAME = (_name_in_region, _name, _first_op)
 
 def match(old: Kernels, new: Kernels) -> list[Pair]:
     """Positions in `old` and `new` of the same kernel, in the order of `new`."""
-    pairs = _matched(old, new, _BY_WORK)
-    if len(pairs) < min(len(old), len(new)):
+    most = min(len(old), len(new))
+    found = [_matched(old, new, _BY_WORK, placed=True)]
+    if len(found[0]) < most:
         # When sizes change, a kernel may come to do just the work of another, and would be taken for it.
-        other = _matched(old, new, _BY_NAME)
-        pairs = max(pairs, other, key=lambda found: sum(2 + (_work(old[i]) == _work(new[j])) for i, j in found))
-    return sorted(pairs, key=lambda pair: pair[1])
+        found.append(_matched(old, new, _BY_NAME, placed=True))
+    if min(map(_breaks, found)) > 1:
+        # Places mislead where an added layer shares some kernels with the layers that it renumbers.
+        found.append(_matched(old, new, _BY_WORK, placed=False))
+    return max(found, key=lambda pairs: _merit(old, new, pairs)) if len(found) > 1 else found[0]
+
+
+def _merit(old: Kernels, new: Kernels, pairs: Sequence[Pair]) -> tuple[int, int, int]:
+    """The better account explains more kernels, then moves each line and region to one place, then has fewer edits."""
+    explained = sum(2 + (_work(old[i]) == _work(new[j])) for i, j in pairs)
+    regions = {(old[i].region, new[j].region) for i, j in pairs}
+    renames = {each for was, now in regions for each in zip(was.split("/"), now.split("/"), strict=False)}
+    moves = {(old[i].line, new[j].line) for i, j in pairs}
+    return explained, -len(renames) - len(moves), -_breaks(pairs)
+
+
+def _breaks(pairs: Sequence[Pair]) -> int:
+    """How often a pair does not follow on the last, counting one for an end that may be ragged."""
+    steps = itertools.pairwise([(-1, -1), *pairs])
+    return 1 + sum((next_i, next_j) != (i + 1, j + 1) for (i, j), (next_i, next_j) in steps)
 
 
 def line_map(old: Kernels, new: Kernels, pairs: Sequence[Pair]) -> dict[str, str]:
@@ -72,8 +91,8 @@ def line_map(old: Kernels, new: Kernels, pairs: Sequence[Pair]) -> dict[str, str
     return dict(sorted(votes, key=lambda move: (votes[move], move[0] == move[1])))
 
 
-def _matched(old: Kernels, new: Kernels, stages: Sequence[Likeness]) -> list[Pair]:
-    pairs = _extended(old, new, [], stages[0])
+def _matched(old: Kernels, new: Kernels, stages: Sequence[Likeness], placed: bool) -> list[Pair]:
+    pairs = _extended(old, new, [], stages[0], placed)
     # What only moved is set aside, or a later stage would take it for a changed form of something else.
     moved = _moved(old, new, pairs)
     olds, news = (_others(len(side), [pair[at] for pair in moved]) for at, side in enumerate((old, new)))
@@ -81,8 +100,8 @@ def _matched(old: Kernels, new: Kernels, stages: Sequence[Likeness]) -> list[Pai
         old_at, new_at = ({position: k for k, position in enumerate(side)} for side in (olds, news))
         old, new, pairs = [old[i] for i in olds], [new[j] for j in news], [(old_at[i], new_at[j]) for i, j in pairs]
     for likeness in stages[1:]:
-        pairs = _extended(old, new, pairs, likeness)
-    return [(olds[i], news[j]) for i, j in _settled(old, new, pairs)] + moved
+        pairs = _extended(old, new, pairs, likeness, placed)
+    return sorted([(olds[i], news[j]) for i, j in _settled(old, new, pairs)] + moved, key=lambda pair: pair[1])
 
 
 def _others(size: int, taken: Sequence[int]) -> list[int]:
@@ -97,10 +116,13 @@ def _moved(old: Kernels, new: Kernels, pairs: Sequence[Pair]) -> list[Pair]:
     return [(queue.popleft(), j) for j in left if (queue := waiting.get(_work_in_region(new[j])))]
 
 
-def _extended(old: Kernels, new: Kernels, pairs: list[Pair], likeness: Likeness) -> list[Pair]:
+def _extended(old: Kernels, new: Kernels, pairs: list[Pair], likeness: Likeness, placed: bool) -> list[Pair]:
     """`pairs`, and those that a likeness finds between them."""
     gaps = list(sequences.gaps(pairs, len(old), len(new)))
-    a, b = _tokens([old[i] for olds, _ in gaps for i in olds], [new[j] for _, news in gaps for j in news], likeness)
+    sides = [old[i] for olds, _ in gaps for i in olds], [new[j] for _, news in gaps for j in news]
+    a, b = _numbered([[likeness(kernel) for kernel in side] for side in sides])
+    if placed and a != b:
+        a, b = _with_places(*sides, (a, b))
     found, a_at, b_at = list(pairs), 0, 0
     for olds, news in gaps:
         inner = sequences.common(a[a_at : a_at + len(olds)], b[b_at : b_at + len(news)])
@@ -109,14 +131,13 @@ def _extended(old: Kernels, new: Kernels, pairs: list[Pair], likeness: Likeness)
     return sorted(found)
 
 
-def _tokens(old: Kernels, new: Kernels, likeness: Likeness) -> tuple[list[int], list[int]]:
-    """A number for each kernel that stands for its likeness, and for as much of its place as costs no match.
+def _with_places(old: Kernels, new: Kernels, loose: tuple[list[int], list[int]]) -> tuple[list[int], list[int]]:
+    """Tokens that also stand for as much of each kernel's place as costs no match.
 
     The place is all that tells one step from the next in a loop over identical layers.
     """
-    loose = _numbered([[likeness(kernel) for kernel in side] for side in (old, new)])
     most = _pairable(*loose)
-    if not most or loose[0] == loose[1]:
+    if not most:
         return loose
     for places in zip(_places(old, loose[0]), _places(new, loose[1]), strict=True):
         strict = _numbered([list(zip(*side, strict=True)) for side in zip(loose, places, strict=True)])
@@ -159,15 +180,19 @@ def _settled(old: Kernels, new: Kernels, pairs: list[Pair]) -> list[Pair]:
     def fit(before: Kernel, after: Kernel) -> int:
         return (
             16 * (_work(before) == _work(after))
-            + 8 * (unnumbered(before.region) == unnumbered(after.region))
             + 4 * (lines.get(before.line) == after.line)
-            + (before.region == after.region)
+            + _region_fit(before.region, after.region)
         )
 
     olds, news = [i for i, _ in pairs], [j for _, j in pairs]
     _slide(new, news, lambda k, j: fit(old[olds[k]], new[j]))
     _slide(old, olds, lambda k, i: fit(old[i], new[news[k]]))
     return list(zip(olds, news, strict=True))
+
+
+@functools.lru_cache(maxsize=4096)
+def _region_fit(before: str, after: str) -> int:
+    return 8 * (unnumbered(before) == unnumbered(after)) + (before == after)
 
 
 def _slide(kernels: Kernels, paired: list[int], fit: Callable[[int, int], int]) -> None:

@@ -56,13 +56,12 @@ class Wait(NamedTuple):
 
 
 class Live(NamedTuple):
-    """Buffers of one kind that are live at the peak."""
+    """A buffer that is live at the peak."""
 
     name: str
     type: str  # `f32[128, 768]`
     source: Location | None
-    buffers: int
-    size_bytes: int  # of them all
+    size_bytes: int
 
 
 class Finding(NamedTuple):

@@ -1,5 +1,6 @@
 """The causes that are no kernel: copies, overlap and idle time, and the buffers that are live at the peak."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -106,7 +107,7 @@ def memory(old: Figures, new: Figures) -> list[Cause]:
     if old.live is not None and new.live is not None:
         for side, buffers in enumerate((old.live, new.live)):
             for live in buffers:
-                kinds[unnumbered(live.name)][side].append(live)
+                kinds[unnumbered(_module(live.name))][side].append(live)
     causes = [_buffers(*sides) for sides in kinds.values()]
     rest = new.peak_bytes - old.peak_bytes - sum(cause.change for cause in causes)
     title = "buffers that a saved report does not list"
@@ -127,12 +128,22 @@ def _buffers(old: list[Live], new: list[Live]) -> Cause:
         for label, types in (("now live:", came), ("no longer live:", went))
         if types
     ]
-    name = wording.regions(live.name for live in suspects) or "unnamed buffers"
+    names = list(dict.fromkeys(live.name for live in suspects))
+    if len(names) > 2:
+        names = [name if name == _module(name) else f"{_module(name)}.*" for name in names]
+    name = wording.regions(names) or "unnamed buffers"
     return Cause("buffers", change, name + _at(source), "; ".join(why), source=source)
 
 
+def _module(name: str) -> str:
+    """`h.3` for `h.3.mlp.weight`, so that a layer's parameters are one cause."""
+    found = re.match(r"(.*\.)?[0-9]+(?=\.)", name)
+    return found[0] if found else name
+
+
 def _types(buffers: list[Live]) -> Counter[str]:
+    """Their numbers by type, the largest first."""
     counts = Counter[str]()
-    for live in buffers:
-        counts[live.type] += live.buffers
+    for live in sorted(buffers, key=lambda live: -live.size_bytes):
+        counts[live.type] += 1
     return counts
