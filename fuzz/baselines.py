@@ -16,7 +16,7 @@ VALUES = (None, True, 0, 1, -1, 0.5, 10**20, 10**400, 1e308, float("nan"), [], {
 
 
 def baseline(folder: Path) -> Callable[[bytes], None]:
-    """A report is refused with a `TraceError`, or gives causes that add up, in every format, and none against itself."""
+    """A report is refused with a `TraceError`, or gives causes that add up, and none against itself."""
     with Trace(Path(__file__).parents[1] / "tests/fixtures/format2.kprof") as trace:
         sound, text = diff.figures_of(trace), report(trace, "baseline")
     path, words = folder / "baseline.json", [word.encode() for word in (*ODD, *'{}[]:,"', "null", "NaN")]
@@ -47,7 +47,7 @@ def baseline(folder: Path) -> Callable[[bytes], None]:
 def _edit(document: dict, choices: Choices) -> None:
     """Drop, repeat or replace one value, at any depth."""
     holder, key = document, choices.of(("kernels", "kernels", "copies", "peak", choices.of(list(document))))
-    while isinstance(inner := holder[key] if key in holder else None, dict | list) and inner and choices.below(8):
+    while isinstance(inner := holder.get(key), dict | list) and inner and choices.below(8):
         if isinstance(inner, list):
             at = choices.below(len(inner))
             if not choices.below(3) or not isinstance(inner[at], dict) or not inner[at]:

@@ -3,6 +3,8 @@
 import traces
 import typed
 
+import baselines
+
 TARGETS = {
     "rows": traces.rows,
     "pages": traces.pages,
@@ -10,4 +12,5 @@ TARGETS = {
     "device": typed.device,
     "placement": typed.placement,
     "breakpoint": typed.breakpoint,
+    "baseline": baselines.baseline,
 }

@@ -28,7 +28,8 @@ def test_anything_else_is_refused_with_its_cause(written, cause):
 
 
 @pytest.mark.parametrize(
-    ("budget", "old", "most"), [("0%", 10**18, 10**18), ("7%", 100, 107), ("0.1%", 10**18, 10**18 + 10**15), ("50%", 0, 0)]
+    ("budget", "old", "most"),
+    [("0%", 10**18, 10**18), ("7%", 100, 107), ("0.1%", 10**18, 10**18 + 10**15), ("50%", 0, 0)],
 )
 def test_a_change_of_exactly_the_budget_is_the_most_that_passes(budget, old, most):
     assert parse(budget).allows(old, most)

@@ -5,13 +5,13 @@ Every kernel's change is in exactly one cause.
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from kprof.trace import text
 from kprof.trace.diff import wording
-from kprof.trace.diff.matching import Kernels, unnumbered
+from kprof.trace.diff.matching import Kernels, around, unnumbered
 from kprof.trace.diff.model import Cause, Kernel
 from kprof.trace.diff.sequences import Pair
 from kprof.trace.reader import Location
@@ -64,10 +64,10 @@ def _unpaired(kind: Literal["added", "removed"], kernels: Kernels, unpaired: set
     """A layer is one cause, however many steps it comes in."""
     working = [(at, kernel) for at, kernel in enumerate(kernels) if not kernel.setup]
     stayed = {kernel.region for at, kernel in working if at not in unpaired}
-    shared = {path for region in stayed for path in _around(region)}
+    shared = {path for region in stayed for path in around(region)}
     regions = {kernels[at].region for at in unpaired}
     # The outermost region that only this run has work in.
-    layer = {region: next((path for path in _around(region) if path not in shared), "") for region in regions}
+    layer = {region: next((path for path in around(region) if path not in shared), "") for region in regions}
     launched = Counter((kernel.name, kernel.line) for at, kernel in working if at not in unpaired)
     groups: dict[Hashable, list[list[Kernel]]] = defaultdict(list)
     for is_unpaired, members in itertools.groupby(working, lambda each: each[0] in unpaired):
@@ -101,7 +101,7 @@ def _layers(run: list[Kernel], layer: dict[str, str]) -> Iterator[list[Kernel]]:
     if not inside:
         yield run
         return
-    parents = {path for at in inside for path in ("", *_around(layer[run[at].region]))}
+    parents = {path for at in inside for path in ("", *around(layer[run[at].region]))}
     outside = [kernel for kernel in run if not layer[kernel.region] and kernel.region not in parents]
     yield [kernel for kernel in run if layer[kernel.region] or kernel.region in parents]
     yield from [outside] if outside else ()
@@ -110,10 +110,6 @@ def _layers(run: list[Kernel], layer: dict[str, str]) -> Iterator[list[Kernel]]:
 def _forward(region: str) -> str:
     """The region of a module, given that of its gradients."""
     return f"/{region}".replace("/backward/", "/", 1)[1:]
-
-
-def _around(region: str) -> Iterable[str]:
-    return itertools.accumulate(region.split("/"), "{}/{}".format)
 
 
 def _fusion(group: _Group) -> Cause:

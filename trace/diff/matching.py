@@ -26,10 +26,14 @@ def unnumbered(name: str) -> str:
     return _NUMBER.sub("*", name)
 
 
-def shared_depth(first: str, second: str) -> int:
-    """How many regions are around both of two paths."""
-    ours, theirs = first.split("/"), second.split("/")
-    return next((k for k, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), min(len(ours), len(theirs)))
+def around(region: str) -> Iterator[str]:
+    """The regions that a path is in, from the outermost to itself."""
+    return itertools.accumulate(region.split("/"), "{}/{}".format)
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared_depth(first: str, second: str) -> int:
+    return sum(ours == theirs != "" for ours, theirs in zip(around(first), around(second), strict=False))
 
 
 def _work(kernel: Kernel) -> Hashable:
@@ -64,6 +68,9 @@ def match(old: Kernels, new: Kernels) -> list[Pair]:
     if len(found[0]) < most:
         # When sizes change, a kernel may come to do just the work of another, and would be taken for it.
         found.append(_matched(old, new, _BY_NAME, placed=True))
+    if any(old[i].name != new[j].name for i, j in found[0]):
+        # So may a kernel that is no longer fused.
+        found.append(_matched(old, new, (_first_op,), placed=True))
     if min(map(_breaks, found)) > 1:
         # Places mislead where an added layer shares some kernels with the layers that it renumbers.
         found.append(_matched(old, new, _BY_WORK, placed=False))
@@ -119,16 +126,23 @@ def _moved(old: Kernels, new: Kernels, pairs: Sequence[Pair]) -> list[Pair]:
 def _extended(old: Kernels, new: Kernels, pairs: list[Pair], likeness: Likeness, placed: bool) -> list[Pair]:
     """`pairs`, and those that a likeness finds between them."""
     gaps = list(sequences.gaps(pairs, len(old), len(new)))
+    if not gaps:
+        return pairs
     sides = [old[i] for olds, _ in gaps for i in olds], [new[j] for _, news in gaps for j in news]
     a, b = _numbered([[likeness(kernel) for kernel in side] for side in sides])
     if placed and a != b:
         a, b = _with_places(*sides, (a, b))
-    found, a_at, b_at = list(pairs), 0, 0
+    found: list[Pair] = []
+    a_at = b_at = 0
     for olds, news in gaps:
         inner = sequences.common(a[a_at : a_at + len(olds)], b[b_at : b_at + len(news)])
         found += [(olds.start + i, news.start + j) for i, j in inner]
         a_at, b_at = a_at + len(olds), b_at + len(news)
-    return sorted(found)
+    # Regions may be renamed, but two that both runs have are not each other.
+    kept = {unnumbered(kernel.region) for kernel in old} & {unnumbered(kernel.region) for kernel in new}
+    regions = ((unnumbered(old[i].region), unnumbered(new[j].region)) for i, j in found)
+    sound = (was == now or was not in kept or now not in kept for was, now in regions)
+    return sorted([*pairs, *itertools.compress(found, sound)])
 
 
 def _with_places(old: Kernels, new: Kernels, loose: tuple[list[int], list[int]]) -> tuple[list[int], list[int]]:
@@ -172,16 +186,15 @@ def _pairable(old: Sequence[int], new: Sequence[int]) -> int:
 
 
 def _settled(old: Kernels, new: Kernels, pairs: list[Pair]) -> list[Pair]:
-    """An added layer can be any of several like it. Choose the one that leaves the others most as they were."""
+    """An added layer can be any of several like it. Choose a whole one, that leaves the others most as they were."""
     if len(pairs) == len(old) == len(new):
         return pairs
     lines = line_map(old, new, pairs)
 
-    def fit(before: Kernel, after: Kernel) -> int:
+    def fit(before: Kernel, after: Kernel) -> tuple[int, int]:
         return (
-            16 * (_work(before) == _work(after))
-            + 4 * (lines.get(before.line) == after.line)
-            + _region_fit(before.region, after.region)
+            2 * (_work(before) == _work(after)) + (unnumbered(before.region) == unnumbered(after.region)),
+            4 * (lines.get(before.line) == after.line) + (before.region == after.region),
         )
 
     olds, news = [i for i, _ in pairs], [j for _, j in pairs]
@@ -190,38 +203,44 @@ def _settled(old: Kernels, new: Kernels, pairs: list[Pair]) -> list[Pair]:
     return list(zip(olds, news, strict=True))
 
 
-@functools.lru_cache(maxsize=4096)
-def _region_fit(before: str, after: str) -> int:
-    return 8 * (unnumbered(before) == unnumbered(after)) + (before == after)
+def _slide(kernels: Kernels, paired: list[int], fit: Callable[[int, int], tuple[int, int]]) -> None:
+    """Move each unpaired run of one side to where the pairs are most alike, then to where it splits least.
 
-
-def _slide(kernels: Kernels, paired: list[int], fit: Callable[[int, int], int]) -> None:
-    """Move each unpaired run of one side to where the pairs fit best; `fit` takes a pair's number and a position."""
+    `fit` says how alike the kth pair would be with the kernel at a position, and how well their places would agree.
+    """
     at = [-1, *paired, len(kernels)]
     runs = [k for k in range(1, len(at)) if at[k] - at[k - 1] > 1]  # each lies just before `at[k]`
-
-    def cut(position: int) -> int:
-        """How deep inside regions and lines a run would begin or end here."""
-        if not 0 < position < len(kernels):
-            return 0
-        before, after = kernels[position - 1], kernels[position]
-        return 2 * shared_depth(before.region, after.region) + (before.line == after.line)
-
+    cuts = _cuts(kernels) if runs else []
     floor = 1
     for run, ceiling in zip(runs, [*runs[1:], len(at) - 1], strict=False):
         size = at[run] - at[run - 1] - 1
-        best, moves = (0, -cut(at[run] - size) - cut(at[run])), range(0)
+        best, moves = (0, -max(cuts[at[run] - size], cuts[at[run]]), 0), range(0)
         for reach, shift in ((range(run, ceiling), -size), (range(run - 1, floor - 1, -1), size)):
-            gain = 0
+            alike = agreeing = 0
             for count, k in enumerate(reach, 1):
                 to = at[k] + shift
                 if kernels[to].name != kernels[at[k]].name:
                     break
-                gain += fit(k - 1, to) - fit(k - 1, at[k])
+                there, here = fit(k - 1, to), fit(k - 1, at[k])
+                alike, agreeing = alike + there[0] - here[0], agreeing + there[1] - here[1]
                 start = to + 1 if shift < 0 else at[k]
-                if gain >= best[0] and (score := (gain, -cut(start) - cut(start + size))) > best:
+                if alike >= best[0] and (score := (alike, -max(cuts[start], cuts[start + size]), agreeing)) > best:
                     best, moves = score, reach[:count]
         for k in moves:
             at[k] -= size * moves.step
         floor = max(run, moves.stop)
     paired[:] = at[1:-1]
+
+
+def _cuts(kernels: Kernels) -> list[int]:
+    """For each place between kernels, and both ends, how deep inside regions and lines it is."""
+    # Amid a layer's gradients come kernels that are only in `backward`, and they are no edge of the layer.
+    regions = {kernel.region for kernel in kernels}
+    outer = {"", *(path for region in regions for path in around(region) if path != region)}
+    inner = ["" if kernel.region in outer else kernel.region for kernel in kernels]
+    last, following = (list(itertools.accumulate(way, lambda was, now: now or was)) for way in (inner, inner[::-1]))
+    within = (
+        2 * _shared_depth(last[at - 1], following[-1 - at]) + (kernels[at - 1].line == kernels[at].line)
+        for at in range(1, len(kernels))
+    )
+    return [0, *within, 0]

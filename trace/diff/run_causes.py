@@ -128,6 +128,9 @@ def _buffers(old: list[Live], new: list[Live]) -> Cause:
         for label, types in (("now live:", came), ("no longer live:", went))
         if types
     ]
+    # Among renumbered layers, the new one is that with buffers of a type that no layer had.
+    types = {live.type for live in other}
+    suspects = [live for live in suspects if live.type not in types] or suspects
     names = list(dict.fromkeys(live.name for live in suspects))
     if len(names) > 2:
         names = [name if name == _module(name) else f"{_module(name)}.*" for name in names]

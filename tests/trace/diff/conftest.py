@@ -13,8 +13,17 @@ def report():
     def make(kernels=(("matmul", 1000, "h.0", 3),), **keys):
         starts = [0, *itertools.accumulate(time_ns for _, time_ns, *_ in kernels)]
         return {
-            **{"schema": 1, "complete": True, "device": "npu", "clock": "simulated", "time_ns": starts[-1]},
-            **{"setup_ns": 0.0, "peak_bytes": 4096, "compiles": 1, "link_bytes": 0, "host_fallbacks": [], "findings": []},
+            "schema": 1,
+            "complete": True,
+            "device": "npu",
+            "clock": "simulated",
+            "time_ns": starts[-1],
+            "setup_ns": 0.0,
+            "peak_bytes": 4096,
+            "compiles": 1,
+            "link_bytes": 0,
+            "host_fallbacks": [],
+            "findings": [],
             "kernels": [
                 {"index": at + 1, "name": name, "region": region, "start_ns": starts[at], "duration_ns": time_ns}
                 | {"flops": int(time_ns), "bytes": 64, "bound": "compute", "source": {"file": "m.py", "line": line}}

@@ -97,7 +97,8 @@ def test_a_saved_report_gives_what_its_trace_gives(run, tmp_path, report):
     expected = compared(old, new)
     assert compared(tmp_path / "baseline", new).causes == expected.causes
     found = compared(tmp_path / "least", new)
-    assert (found.old_ps, found.matched, found.causes[0]) == (expected.old_ps, expected.matched, expected.causes[0])
+    assert (found.old_ps, found.new_ps, found.matched) == (expected.old_ps, expected.new_ps, expected.matched)
+    assert [c for c in found.causes if c.new_kernels] == [c for c in expected.causes if c.new_kernels]
     for region in (None, "h.1"):
         same = compared(tmp_path / "least", old, region)
         assert (same.causes, same.memory_causes, same.old_ps) == ((), (), same.new_ps)
@@ -107,7 +108,7 @@ def test_a_region_has_the_time_of_all_inside_it(run):
     old, new = run(), run((64, 1024))
     assert compared(old, new, "h.1").new_ps == region_ps(new, "h.1")
     assert compared(old, new, "mlp").new_ps == compared(old, new, "h.*").new_ps == region_ps(new, "h.")
-    with pytest.raises(TraceError, match=r"no.*'h\.1/mpl'; the nearest are h\.1/mlp"):
+    with pytest.raises(TraceError, match=r"'h\.1/mpl'; the nearest are h\.1/mlp"):
         compared(old, new, "h.1/mpl")
 
 

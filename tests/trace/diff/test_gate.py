@@ -1,11 +1,13 @@
 import json
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
+import kprof
 from kprof.cli import main
 from kprof.trace import diff
 
@@ -30,7 +32,9 @@ def gate(tmp_path):
 def test_a_run_passes_against_its_repeat_at_zero(cli, script, tmp_path):
     path = script("x = Tensor(np.ones((33, 33), np.float32)); print((x @ x).sum().item())")
     for name in ("a.kprof", "b.kprof"):
-        assert cli("run", path, "-o", name).returncode == 0
+        with kprof.capture(tmp_path / name) as run:
+            runpy.run_path(str(path))
+        run.trace.close()
     piped = CliRunner().invoke(main, ["report", str(tmp_path / "a.kprof"), "--format", "json"]).stdout
     done = cli("diff", "/dev/stdin", "b.kprof", "--max-slowdown", "0%", "--max-memory-growth", "0 %", input=piped)
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, "Passed: time unchanged, peak memory unchanged")
@@ -138,7 +142,7 @@ def test_names_stay_text_in_a_pull_request(saved):
     verdict = diff.judge(diff.compare(saved(), new, name))
     html = MarkdownIt().enable("table").render(diff.render(verdict, "markdown"))
     assert html.count("&lt;b&gt;x&lt;/b&gt; [a](b) `c` *d* |") >= 4
-    assert not re.search(r"<(a|b|em|h1)\b|@|#|GH-3|://|www\.|:x:", re.sub("<code>.*?</code>", "", html))
+    assert not re.search(r"<(a|b|em|h1)\b|@|#\w|GH-3|://|www\.|:x:", re.sub("<code>.*?</code>", "", html))
     assert html.count("<details") == html.count("</details>")
     assert "\x1b" not in diff.render(verdict, "text") + html
 

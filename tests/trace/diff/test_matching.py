@@ -108,3 +108,21 @@ def test_a_common_subsequence_is_one_and_short_ones_are_the_longest(exact, monke
         assert all(a[i] == b[j] for i, j in pairs), seed
         assert all(i < k and j < m for (i, j), (k, m) in itertools.pairwise(pairs)), seed
         assert exact == 3 or len(pairs) == longest(a, b), seed
+
+
+def test_a_kernel_is_not_taken_for_one_of_another_region_unless_that_was_renamed():
+    def run(*regions):
+        return kernels((name, 4, region, "m.py", 1) for name, region in regions)
+
+    old = run(("norm", "h.0"), ("norm", "head"), ("matmul", "head"))
+    assert left_over(old, run(("norm", "h.0"), ("norm", "h.1"), ("matmul", "head"))) == ([1], [1], [])
+    assert left_over(old, run(("norm", "h.0"), ("norm", "top"), ("matmul", "top"))) == ([], [], [])
+
+
+def test_a_kernel_outside_the_layers_is_no_edge_of_one():
+    def gradients(count):
+        parts = (("sum", "backward/h.{}/mlp"), ("copy", "backward"), ("matmul", "backward/h.{}/attention"))
+        layers = (("norm", "backward/top"), *((n, r.format(at)) for at in reversed(range(count)) for n, r in parts))
+        return kernels((name, 4, region, "m.py", 1) for name, region in layers)
+
+    assert left_over(gradients(3), gradients(4)) == ([], [1, 2, 3], [])
