@@ -20,6 +20,7 @@ from kprof.session.rerun import Rerun
 from kprof.trace.breakpoints import parse
 from kprof.trace.reader import Trace
 from kprof.tui.app import KprofApp
+from kprof.tui.diff.baseline import Baseline
 
 SECONDS_PER_FRAME = 2.2
 GELU = (*"/h.1 gelu", "enter")
@@ -35,6 +36,7 @@ class Shot:
     theme: str = "kprof-dark"
     breakpoints: tuple[str, ...] = ()
     animate: bool = False
+    edits: tuple[tuple[str, str], ...] = ()  # of the demo's source, which is then compared with the original
 
 
 SHOTS = [
@@ -56,6 +58,15 @@ SHOTS = [
     Shot("profile.svg", "transformer", ((*GELU, "6"),)),
     Shot("findings.svg", "race", (("7",),)),
     Shot("compile.svg", "transformer", ((*GELU, "8"),)),
+    Shot(
+        "diff.svg",
+        "transformer",
+        ((), ("9", "down", "down")),
+        edits=(
+            ("4, 256, 4, 1024", "5, 256, 4, 2048"),
+            ('gelu("tanh")', "relu()"),
+        ),
+    ),
 ]
 
 
@@ -65,11 +76,20 @@ async def debugging(shot: Shot, folder: str) -> AsyncIterator[Pilot[None]]:
     path, demo = Path(folder, f"{shot.demo}.kprof"), DEMOS[shot.demo]
     options = {"device": demo.device or "npu", "overrides": {}, "values": "whole", "check": demo.check}
     options |= {"breakpoints": list(shot.breakpoints), "debugged": True}
-    with LiveScript(Request(script=str(demo.path), args=[], output=str(path), **options)) as run:
+    script, against = demo.path, None
+    if shot.edits:
+        script, old, source = Path(folder, script.name), Path(folder, "main.kprof"), script.read_text("utf-8")
+        with LiveScript(Request(script=str(demo.path), args=[], output=str(old), **options)) as run:
+            run.wait()
+        for before, after in shot.edits:
+            source = source.replace(before, after)
+        script.write_text(source, "utf-8")
+        against = Baseline(old)
+    with LiveScript(Request(script=str(script), args=[], output=str(path), **options)) as run:
         if not run.next_pause():
             run.wait()
         with Trace(path) as trace:
-            app = KprofApp(trace, run, rerun := Rerun(path), list(map(parse, shot.breakpoints)))
+            app = KprofApp(trace, run, rerun := Rerun(path), list(map(parse, shot.breakpoints)), against)
             app.theme = shot.theme
             async with app.run_test(size=(132, 38)) as pilot:
                 yield pilot
@@ -82,6 +102,7 @@ def busy(app: App[None]) -> bool:
 
 async def frames(shot: Shot, folder: str) -> list[str]:
     title = " ".join(["kprof demo", shot.demo, *(f"--break {spec}" for spec in shot.breakpoints)])
+    title = f"kprof view {shot.demo}.kprof --against main.kprof" if shot.edits else title
     found = []
     async with debugging(shot, folder) as pilot:
         for keys in shot.keys:

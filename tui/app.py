@@ -22,6 +22,7 @@ from kprof.trace.reader import Trace
 from kprof.trace.text import printable
 from kprof.tui import themes
 from kprof.tui.debugger import Debugger
+from kprof.tui.diff.baseline import Baseline
 from kprof.tui.keys import key_name
 from kprof.tui.progress import worded
 
@@ -34,12 +35,17 @@ class KprofApp(App[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "quit", show=False, priority=True)]
 
     def __init__(
-        self, trace: Trace, run: Run | None = None, rerun: Rerun | None = None, breakpoints: Sequence[Breakpoint] = ()
+        self,
+        trace: Trace,
+        run: Run | None = None,
+        rerun: Rerun | None = None,
+        breakpoints: Sequence[Breakpoint] = (),
+        against: Baseline | None = None,
     ) -> None:
         super().__init__()
         self.animation_level = "none"
         self.unreadable: TraceError | None = None  # what ended it
-        self.debugger = Debugger(trace, run, rerun, breakpoints)
+        self.debugger = Debugger(trace, run, rerun, breakpoints, against)
         self.register_theme(themes.DARK)
         self.register_theme(themes.LIGHT)
         wanted = os.environ.get("TEXTUAL_THEME", "")
@@ -87,7 +93,11 @@ class KprofApp(App[None]):
 
 
 def run_app(
-    path: Path, run: Run | None = None, rerun: Rerun | None = None, breakpoints: Sequence[Breakpoint] = ()
+    path: Path,
+    run: Run | None = None,
+    rerun: Rerun | None = None,
+    breakpoints: Sequence[Breakpoint] = (),
+    against: Baseline | None = None,
 ) -> None:
     """Open the debugger on a trace, and return when the user quits.
 
@@ -96,7 +106,7 @@ def run_app(
     to be damaged, `TraceError`.
     """
     with Trace(path) as trace:
-        app = KprofApp(trace, run, rerun, breakpoints)
+        app = KprofApp(trace, run, rerun, breakpoints, against)
         try:
             asyncio.run(_run_until_signalled(app))
         finally:

@@ -11,6 +11,7 @@ from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.errors import TraceError
 from kprof.trace.live import Rerun, Run, Unavailable
 from kprof.trace.reader import Trace
+from kprof.trace.text import counted
 from kprof.tui import cursor as moves
 from kprof.tui.cursor import Cursor, NoSuchPlace, Unit
 from kprof.tui.dialogs.breakpoints import Breakpoints, SetBreakpoint
@@ -20,6 +21,7 @@ from kprof.tui.dialogs.help import Help
 from kprof.tui.dialogs.output import Output
 from kprof.tui.dialogs.prompt import Prompt
 from kprof.tui.dialogs.rerun import Confirm, Rerunning
+from kprof.tui.diff.baseline import Baseline
 from kprof.tui.exporting import export_target, write_export
 from kprof.tui.frame import Replay
 from kprof.tui.keys import KEYS
@@ -27,12 +29,21 @@ from kprof.tui.selection import Evaluated, Go
 from kprof.tui.stage import Stage
 from kprof.tui.stepper import Step
 
+_NOT_COMPARING = "There is no old run to compare with: kprof view NEW --against OLD opens one."
+
 
 class Debugger(Stage):
     BINDINGS: ClassVar[list[BindingType]] = [key.binding for key in KEYS]
 
-    def __init__(self, trace: Trace, run: Run | None, rerun: Rerun | None, breakpoints: Sequence[Breakpoint]) -> None:
-        super().__init__(trace, run, rerun, breakpoints)
+    def __init__(
+        self,
+        trace: Trace,
+        run: Run | None,
+        rerun: Rerun | None,
+        breakpoints: Sequence[Breakpoint],
+        against: Baseline | None,
+    ) -> None:
+        super().__init__(trace, run, rerun, breakpoints, against)
         self.exporting: set[Path] = set()
         self._last_search = ""
         self._exchanges: list[Exchange] = []
@@ -45,6 +56,23 @@ class Debugger(Stage):
 
     def action_continue(self, direction: int) -> None:
         self.move(Step("stop", direction))
+
+    def action_changed(self, direction: int) -> None:
+        if differences := self.differences:
+            origin = self.cursor.kernel
+            self.move(lambda: moves.at_kernel(self.trace, differences.next_changed(origin, direction)))
+            if self.cursor.kernel != origin and (gone := differences.gaps[self.cursor.kernel]):
+                self.say(
+                    f"− The old run had {counted(gone, 'more kernel')} here. The Diff view (9) says which.", "memory"
+                )
+        else:
+            self.say("The two runs are still being compared." if self.against else _NOT_COMPARING)
+
+    async def action_diff(self) -> None:
+        if self.against:
+            await self.action_view("Diff")
+        else:
+            self.say(_NOT_COMPARING)
 
     def action_first(self) -> None:
         self.move(partial(moves.first, self.trace))
@@ -170,4 +198,4 @@ class Debugger(Stage):
         await self.app.push_screen(Output(self.trace, self.progress))
 
     async def action_help(self) -> None:
-        await self.app.push_screen(Help(self.view))
+        await self.app.push_screen(Help(self.view, self.against is not None))

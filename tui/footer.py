@@ -9,7 +9,7 @@ from kprof.tui.keys import Key, key_name
 from kprof.tui.lines import line
 
 _FIRST_TO_GO = ("palette", "export", "go to", "output", "back", "find", "prev")
-_LAST_TO_GO = ("break", "run again", "step", "continue", "next", "evaluate", "resume")
+_LAST_TO_GO = ("break", "run again", "step", "continue", "next", "change", "evaluate", "resume")
 
 
 class Footer(Canvas, can_focus=False):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kprof.trace import schema
 from kprof.trace.breakpoints import Breakpoint
@@ -15,6 +15,9 @@ from kprof.tui.cursor import Cursor
 from kprof.tui.progress import Progress
 from kprof.tui.selection import Selection
 from kprof.tui.stepper import Stepper
+
+if TYPE_CHECKING:
+    from kprof.tui.diff.differences import Differences
 
 
 class Replay(NamedTuple):
@@ -45,6 +48,8 @@ class Frame:
     pause: Pause | None = None  # where the live run stands, which may be ahead of the cursor
     awaited: str = ""  # what the live run is doing for the user: `Pausing`
     replay: Replay | None = None  # if `run` is a second run
+    against: str = ""  # the name of the old run's file, when comparing
+    differences: "Differences | None" = None  # from that run, once they are worked out
 
     @property
     def launch_runs(self) -> bool:

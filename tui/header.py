@@ -1,4 +1,4 @@
-"""The two lines above every view: which run this is, and where the cursor stands in it."""
+"""The lines above every view: which run this is, where the cursor stands in it, and any change since an old run."""
 
 import os
 
@@ -8,8 +8,9 @@ from kprof.trace import text
 from kprof.trace.reader import Trace
 from kprof.tui.canvas import Canvas
 from kprof.tui.cursor import exact_time
+from kprof.tui.diff import looks
 from kprof.tui.frame import Frame
-from kprof.tui.lines import cell, columns, line, spread
+from kprof.tui.lines import cell, columns, fit, line, spread
 from kprof.tui.progress import Status
 
 STATUS_LOOKS: dict[Status, tuple[str, str]] = {
@@ -63,7 +64,22 @@ class Header(Canvas, can_focus=False):
             again = ("≠ second run differs  ", "bad") if frame.replay.difference else ("‖ second run  ", "changed")
             status = line(again, status)
         status = line((findings, "bad"), status)
-        self.set_rows([spread(run, status, width), spread(cursor, ruler, width)])
+        rows = [spread(run, status, width), spread(cursor, ruler, width)]
+        self.set_rows([*rows, _against(frame, width)] if frame.against else rows)
+
+
+def _against(frame: Frame, width: int) -> Text:
+    """The old figures give way first, and then the old run's name."""
+    name = line(("against ", "muted"), (frame.against, "strong"))
+    if frame.differences is None:
+        return line(name, ("   comparing…", "muted"))
+    caveats = frame.differences.caveats
+    warning = line((f"! {text.counted(len(caveats), 'caveat')}", "waiting")) if caveats else Text()
+    room = width - warning.cell_len - 4
+    change = looks.summary(frame.differences, whole=True)
+    if name.cell_len + change.cell_len > room:
+        change = looks.summary(frame.differences, whole=False)
+    return spread(line(fit(name, min(name.cell_len, room - change.cell_len)), "   ", change), warning, width)
 
 
 def _ruler(frame: Frame, width: int) -> Text:

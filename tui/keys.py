@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from textual.binding import Binding
 
-from kprof.tui.views import TITLES
+from kprof.tui.views import COMPARING_TITLES, TITLES
 
 _NAMES = {
     "←": "left",
@@ -25,7 +25,7 @@ class Key(NamedTuple):
     action: str
     short: str  # in the footer, which leaves out a key that has none
     purpose: str  # in the palette
-    needs: str = ""  # it is offered only in this state: running, paused, process or rerun
+    needs: str = ""  # it is offered only in this state: running, paused, process, rerun or comparing
 
     @property
     def binding(self) -> Binding:
@@ -40,6 +40,8 @@ KEYS = [
     Key("S", "step('event', -1)", "back", "Step one event back"),
     Key("c", "continue(1)", "continue", "Continue to the next breakpoint or finding, or the end"),
     Key("C", "continue(-1)", "", "Continue back to the last breakpoint or finding, or the start"),
+    Key("d", "changed(1)", "change", "Next changed kernel", "comparing"),
+    Key("D", "changed(-1)", "", "Previous changed kernel", "comparing"),
     Key("space", "pause", "pause", "Pause the script", "running"),
     Key("space", "pause", "resume", "Resume the script", "paused"),
     Key("!", "evaluate", "evaluate", "Evaluate an expression in the paused script", "process"),
@@ -52,6 +54,7 @@ KEYS = [
     Key("/", "find", "find", "Find a kernel by name or region"),
     Key(":", "go_to", "go to", "Go to a kernel or a time"),
     *(Key(str(at), f"view({title!r})", "", f"{title} view") for at, title in enumerate(TITLES, 1)),
+    Key(str(len(COMPARING_TITLES)), "diff", "", "Diff view", "comparing"),
     Key("e", "export", "export", "Export to Perfetto"),
     Key("o", "output", "output", "Show the script's output"),
     Key("?", "help", "help", "Help on this view, the keys and the glyphs"),
@@ -59,7 +62,7 @@ KEYS = [
 ]
 
 #: For help, where a key and its opposite share a row.
-SUMMARY = [
+_SUMMARY = [
     ("n p", "next, previous kernel"),
     ("s S", "one event forward, back"),
     ("c C", "on, back to a breakpoint"),
@@ -78,6 +81,13 @@ SUMMARY = [
     ("^p", "commands and themes"),
     ("q ^c", "quit, ending the script"),
 ]
+
+
+def summary(comparing: bool) -> list[tuple[str, str]]:
+    if not comparing:
+        return _SUMMARY
+    rows = [("1-9", does) if keys == "1-8" else (keys, does) for keys, does in _SUMMARY]
+    return [rows[0], ("d D", "next, previous changed kernel"), *rows[1:]]
 
 
 def offered(states: Collection[str]) -> list[Key]:

@@ -44,6 +44,11 @@ def cell(chars: str, width: int) -> str:
     return set_cell_size(chars, max(0, width))
 
 
+def shortened(name: str, width: int) -> str:
+    """Fused names differ at their ends, as matmul_add and matmul_add_gelu do, so the middle goes."""
+    return name if len(name) <= width else f"{name[: width // 2]}…{name[len(name) + width // 2 + 1 - width :]}"
+
+
 def columns(chars: str) -> int:
     """How many columns of the terminal a string takes."""
     return cell_len(printable(chars))
@@ -92,6 +97,11 @@ def picked(row: Text, width: int = 0) -> Text:
     result = fit(result, width) if width else result
     result.stylize_before("current")
     return result
+
+
+def bar(share: float, width: int) -> str:
+    whole, half = divmod(max(1, round(min(1, share) * width * 2)), 2)
+    return ("━" * whole + "╸" * half) if width > 0 else ""
 
 
 def sweep(tick: int, width: int) -> Text:

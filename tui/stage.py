@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 from textual.screen import Screen
@@ -13,10 +14,12 @@ from kprof.trace.errors import TraceError
 from kprof.trace.live import Pause, Rerun, Run
 from kprof.trace.reader import Trace
 from kprof.tui import cursor as moves
+from kprof.tui.background import aside
 from kprof.tui.canvas import Canvas
 from kprof.tui.cursor import Cursor, NoSuchPlace
 from kprof.tui.dialogs.evaluate import Evaluate
 from kprof.tui.dialogs.output import Output
+from kprof.tui.diff.baseline import Baseline
 from kprof.tui.footer import Footer
 from kprof.tui.frame import Frame, Replay, read_frame, with_process
 from kprof.tui.header import Header
@@ -27,8 +30,12 @@ from kprof.tui.progress import Progress, read_progress
 from kprof.tui.selection import Go, Say, Selection
 from kprof.tui.stepper import Move, Step, Stepper
 from kprof.tui.tabs import Tabs
+from kprof.tui.views import COMPARING_TITLES, TITLES
 from kprof.tui.views.step import StepView
 from kprof.tui.views.view import View
+
+if TYPE_CHECKING:
+    from kprof.tui.diff.differences import Differences
 
 _POLL_SECONDS = 0.25
 _WATCH_SECONDS = 0.01  # while a pause is awaited
@@ -38,16 +45,27 @@ class Stage(Screen[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (100, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (30, "-medium"), (48, "-tall")]  # noqa: RUF012
 
-    def __init__(self, trace: Trace, run: Run | None, rerun: Rerun | None, breakpoints: Sequence[Breakpoint]) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        run: Run | None,
+        rerun: Rerun | None,
+        breakpoints: Sequence[Breakpoint],
+        against: Baseline | None,
+    ) -> None:
         super().__init__()
-        self.trace, self.rerun = trace, rerun
+        self.trace, self.rerun, self.against = trace, rerun, against
+        self.differences: Differences | None = None
+        self._comparing = False  # a worker is at it
+        self.set_class(against is not None, "-comparing")
         self.stepper = Stepper(trace, run, breakpoints)
         self.replay: Replay | None = None
         self.progress, self.selection = Progress(), Selection()
         self.frame: Frame | None = None
         self.view: View = StepView(trace)
         self._views = {self.view.TITLE: self.view}
-        self._header, self._tabs, self._notice, self._footer = Header(trace), Tabs(), Notice(), Footer()
+        tabs = Tabs(COMPARING_TITLES if against else TITLES)
+        self._header, self._tabs, self._notice, self._footer = Header(trace), tabs, Notice(), Footer()
         self._placed = False  # by the user, by a pause, or on kernel 1 once that had ended
 
     @property
@@ -63,6 +81,7 @@ class Stage(Screen[None]):
             "paused": stepper.pause is not None,
             "process": process,
             "rerun": self.rerun is not None and not process,
+            "comparing": self.against is not None,
         }
         return offered([state for state, holds in states.items() if holds])
 
@@ -99,6 +118,7 @@ class Stage(Screen[None]):
                     if self._placed or self.progress.status != "running":
                         stepper.cursor = moves.first(self.trace)
                 self._show(moved=self.frame is not None and stepper.pause not in (None, known))
+                self.call_after_refresh(self._start_comparing)
             elif self.frame.pause != stepper.pause or self.frame.awaited != stepper.doing:
                 self._show(moved=False)
         except TraceError as error:
@@ -122,6 +142,22 @@ class Stage(Screen[None]):
         self.selection = replace(self.selection, program=program, depth=0, evaluated=None)
         self._placed = True
         self._notice.forget()
+
+    # Comparing
+
+    def _start_comparing(self) -> None:
+        if self.against and not self._comparing:
+            self._comparing = True
+            self.run_worker(partial(self._compare, self.against))  # type: ignore[arg-type]  # a coroutine might warn
+
+    async def _compare(self, against: Baseline) -> None:
+        """Again for as long as the trace grows meanwhile. A damaged file ends the debugger, whichever it is."""
+        compared = None
+        while compared is not self.progress:
+            compared = self.progress
+            self.differences = await aside(partial(against.differences, self.trace))
+            self.update()
+        self._comparing = False
 
     # Moving and showing
 
@@ -168,6 +204,8 @@ class Stage(Screen[None]):
         before = None if last is None else last.state if moved else last.before
         frame = read_frame(self.trace, self.progress, self.cursor, before)
         frame = replace(frame, selection=self.selection, breakpoints=self.stepper.breakpoints)
+        if self.against:
+            frame = replace(frame, against=self.against.path.name, differences=self.differences)
         self.frame = with_process(frame, self.stepper, self.replay, self.rerun is not None)
         for part in (self._header, self.view, self._notice):
             part.show(self.frame)

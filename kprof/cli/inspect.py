@@ -23,19 +23,28 @@ def _format(*formats: str) -> Callable[[Callable[..., None]], Callable[..., None
 
 @click.command()
 @_TRACE
-def view(path: Path) -> None:
+@click.option(
+    "--against",
+    metavar="OLD",
+    type=click.Path(path_type=Path, readable=False),
+    help="Show what changed since this trace or saved JSON report.",
+)
+def view(path: Path, against: Path | None) -> None:
     """Step through a trace in the terminal."""
     from kprof.trace.reader import Trace
+    from kprof.tui.diff.baseline import Baseline
 
     Trace(path).close()
+    baseline = Baseline(against) if against else None
     if not (sys.stdout.isatty() and sys.stdin.isatty()):
-        raise BadInput("`kprof view` needs a terminal; `kprof report` and `kprof state` print text")
+        instead = "`kprof diff OLD NEW` prints" if baseline else "`kprof report` and `kprof state` print"
+        raise BadInput(f"`kprof view` needs a terminal; {instead} text")
     from kprof.session.rerun import Rerun
     from kprof.tui.app import run_app
 
     rerun = Rerun(path)
     try:
-        run_app(path, rerun=rerun)
+        run_app(path, rerun=rerun, against=baseline)
     finally:
         rerun.stop()
 

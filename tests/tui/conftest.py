@@ -10,6 +10,7 @@ import pytest
 from kprof.trace.reader import Trace
 from kprof.trace.text import parse_time
 from kprof.tui.app import KprofApp
+from kprof.tui.diff.baseline import Baseline
 
 
 class Driver:
@@ -59,10 +60,11 @@ class Driver:
 @pytest.fixture
 def debug():
     @contextlib.asynccontextmanager
-    async def start(path, size=(120, 30), run=None, rerun=None, breakpoints=()):
+    async def start(path, size=(120, 30), run=None, rerun=None, breakpoints=(), against=None):
         # The test's expectations come through a connection of their own.
         with Trace(path) as shown, Trace(path) as trace:
-            async with KprofApp(shown, run, rerun, breakpoints).run_test(size=size) as pilot:
+            app = KprofApp(shown, run, rerun, breakpoints, against and Baseline(against))
+            async with app.run_test(size=size) as pilot:
                 await pilot.pause()
                 yield Driver(pilot, trace)
 

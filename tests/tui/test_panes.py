@@ -95,11 +95,11 @@ async def test_both_themes_colour_the_panes(debug, demo):
 
 async def test_a_long_list_is_read_only_where_it_is_shown(debug, own_copy):
     path, count = own_copy("attention"), 100_000
-    rest = ", ".join(f"`{name}`" for name in schema.Launch._fields[2:])
+    rest = ", ".join(f"`{name}`" for name in schema.Launch._fields[1:]).replace("start_ps", "end_ps")
     with contextlib.closing(sqlite3.connect(path)) as db, db:
         db.execute(
             f"WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < {count}) "
-            f"INSERT INTO launches SELECT i, -i, {rest} FROM n, launches WHERE id = 1"
+            f"INSERT INTO launches SELECT i, {rest} FROM n, launches WHERE id = 1"
         )
     async with debug(path) as ui:
         shown, fetched = ui.app.debugger.trace, []

@@ -128,6 +128,8 @@ async def test_findings_are_marked_and_names_are_text_in_a_run_that_was_killed(d
         db.execute("UPDATE launches SET name = '[b]漢字\x1b', end_ps = NULL WHERE id = 6")
         db.execute("UPDATE commands SET end_ps = NULL WHERE id = (SELECT command_id FROM launches WHERE id = 6)")
         db.execute("DELETE FROM commands WHERE id > (SELECT command_id FROM launches WHERE id = 6)")
+        for table in ("signal_changes", "copies", "accesses", "samples"):
+            db.execute(f"DELETE FROM {table} WHERE command_id NOT IN (SELECT id FROM commands)")
         db.execute("INSERT INTO findings VALUES (1, 'race', 'error', 'two writers', 5e7, NULL, '[]', 0, '', NULL)")
     async with debug(path) as ui:
         await ui.press("2")

@@ -11,7 +11,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
 from kprof.tui.canvas import Canvas
-from kprof.tui.keys import SUMMARY
+from kprof.tui.keys import summary
 from kprof.tui.lines import cell, fit, line, widest, wrapped
 from kprof.tui.progress import worded
 from kprof.tui.views.view import View
@@ -20,9 +20,9 @@ _TWO_COLUMNS = 64
 
 
 class HelpText(Canvas, can_focus=True):
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, comparing: bool) -> None:
         super().__init__()
-        self._view = view
+        self._view, self._comparing = view, comparing
         self.set_titles("Help", f"{view.TITLE} view", "↑ ↓ scroll · esc closes")
 
     def arrange_rows(self) -> None:
@@ -30,8 +30,10 @@ class HelpText(Canvas, can_focus=True):
         say = partial(worded, trace=view.trace)
         column = (width - 2) // 2 if width >= _TWO_COLUMNS else width
         own = _section("Keys of this view", [(key, "key", say(does)) for key, does, _ in view.KEYS], column)
-        own += _section("Glyphs", view.GLYPHS, column)
-        shared = _section("Keys of every view", [(key, "key", say(does)) for key, does in SUMMARY], column)
+        own += _section("Glyphs", [*view.GLYPHS, *view.COMPARING_GLYPHS * self._comparing], column)
+        shared = _section(
+            "Keys of every view", [(key, "key", say(does)) for key, does in summary(self._comparing)], column
+        )
         rows = wrapped(say(view.ABOUT), width, "plain")
         if own and column < width:
             pairs = itertools.zip_longest(own, shared, fillvalue=Text())
@@ -55,9 +57,9 @@ def _section(title: str, entries: Sequence[tuple[str, str, str]], width: int) ->
 class Help(ModalScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,question_mark,q", "dismiss", show=False, priority=True)]
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, comparing: bool) -> None:
         super().__init__()
-        self._view = view
+        self._text = HelpText(view, comparing)
 
     def compose(self) -> ComposeResult:
-        yield HelpText(self._view)
+        yield self._text

@@ -1,30 +1,31 @@
 """The chosen finding in full: its message, and the source around its lines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from rich.text import Text
 
-from kprof.trace.reader import Trace
+from kprof.trace.reader import Location, Trace
 from kprof.tui.cursor import exact_time
 from kprof.tui.findings.entries import Entry
 from kprof.tui.frame import Frame
 from kprof.tui.lines import columns, fit, line, region_path, wrapped
 from kprof.tui.panes.pane import Pane
+from kprof.tui.progress import worded
 from kprof.tui.syntax import highlighted
 
 
-class _EntryPane(Pane):
-    def __init__(self, trace: Trace, entry: Callable[[], Entry | None]) -> None:
-        super().__init__(trace)
-        self._entry = entry
-
+class _ChosenPane(Pane):
     def follow(self, frame: Frame) -> None:
         """It does not depend on the cursor."""
 
 
-class ExplanationPane(_EntryPane):
+class ExplanationPane(_ChosenPane):
     TITLE = "Explanation"
+
+    def __init__(self, trace: Trace, entry: Callable[[], Entry | None]) -> None:
+        super().__init__(trace)
+        self._entry = entry
 
     def draw(self, frame: Frame) -> None:
         if entry := self._entry():
@@ -46,26 +47,26 @@ class ExplanationPane(_EntryPane):
             self.set_rows(rows)
 
 
-class ExcerptsPane(_EntryPane):
+class ExcerptsPane(_ChosenPane):
     TITLE = "Source"
 
-    def __init__(self, trace: Trace, entry: Callable[[], Entry | None]) -> None:
-        super().__init__(trace, entry)
+    def __init__(self, trace: Trace, places: Callable[[], Sequence[Location]], none: str) -> None:
+        """`none` is said when there are no places."""
+        super().__init__(trace)
+        self._places, self._none = places, none
         self._file = lru_cache(maxsize=8)(self._read_file)
 
     def draw(self, frame: Frame) -> None:
-        entry, (width, height) = self._entry(), self.room
-        if entry is None:
+        places, (width, height) = self._places(), self.room
+        self.set_titles(self.TITLE, str(places[0]) if len(places) == 1 else "")
+        if not places:
+            self.set_rows(wrapped(worded(self._none, self.trace), width))
             return
-        self.set_titles(self.TITLE, str(entry.places[0]) if len(entry.places) == 1 else "")
-        if not entry.places:
-            self.set_rows(wrapped(f"It names no line of the {frame.progress.noun}.", width))
-            return
-        titled = len(entry.places) > 1
-        reach = max(1, (height // len(entry.places) - 1 - titled) // 2)
+        titled = len(places) > 1
+        reach = max(1, (height // len(places) - 1 - titled) // 2)
         rows: list[Text] = []
-        for path in dict.fromkeys(where.file for where in entry.places):
-            here = [where for where in entry.places if where.file == path]
+        for path in dict.fromkeys(where.file for where in places):
+            here = [where for where in places if where.file == path]
             source = self._file(path, frame.progress.status)
             marked, last = {where.line for where in here}, None
             if titled:

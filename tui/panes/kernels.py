@@ -10,13 +10,14 @@ from textual.binding import Binding, BindingType
 from kprof.trace import schema, text
 from kprof.trace.breakpoints import Breakpoint
 from kprof.trace.reader import Trace
+from kprof.tui.diff import looks
 from kprof.tui.frame import Frame
-from kprof.tui.lines import INKS, cell, fit, line, region_path, widest, wrapped
+from kprof.tui.lines import INKS, bar, cell, fit, line, region_path, shortened, widest, wrapped
 from kprof.tui.panes.pane import KernelChosen, Pane
 from kprof.tui.progress import Progress
 
 _PAGE_ROWS, _FIRST_ROWS = 128, 1024
-_DURATION, _BOUND, _MOST_NAME = 8, 7, 32  # columns
+_DURATION, _BOUND, _CHANGE, _MOST_NAME = 8, 7, 8, 32  # columns
 
 
 class KernelsPane(Pane):
@@ -55,7 +56,11 @@ class KernelsPane(Pane):
         if (launch := page.get(index + 1)) is None:
             return Text()
         digits = len(str(self.frame.progress.kernels))
-        name, region, bar = self._widths(self.room.width - digits - _DURATION - _BOUND - 5)
+        took = line(f"{'…' if launch.end_ps is None else text.duration(launch.duration_ps):>{_DURATION}}")
+        spare, mark = self.room.width - digits - _BOUND - 5, Text()
+        if self.frame.against:
+            mark, took = self._compared(launch, took, roomy=spare - _DURATION - _CHANGE - 6 >= self._longest_name)
+        name, region, length = self._widths(spare - len(mark) - len(took))
         current = launch.id == self.frame.cursor.kernel
         runs = any(other.id == launch.id for other in self.frame.state.launches)
         bound = "failed" if launch.failed else launch.bound
@@ -64,10 +69,14 @@ class KernelsPane(Pane):
             ("▶" if current else "▷" if runs else " ", "accent"),
             ("●" if any(self._stops(point, launch) for point in self.frame.breakpoints) else " ", "bad"),
             (f"{launch.id:>{digits}} ", "accent" if current else "muted"),
-            (cell(_shortened(launch.name, name), name), "strong" if current else "plain"),
+            mark,
+            (cell(shortened(launch.name, name), name), "strong" if current else "plain"),
             (cell("  " + region_path(launch.region), region), "muted"),
-            f" {'…' if launch.end_ps is None else text.duration(launch.duration_ps):>{_DURATION}} ",
-            (cell(_bar(launch.duration_ps / max(1, self._longest_ps), bar - 1) if launch.end_ps else "", bar), ink),
+            line(" ", took, " "),
+            (
+                cell(bar(launch.duration_ps / max(1, self._longest_ps), length - 1) if launch.end_ps else "", length),
+                ink,
+            ),
             (bound, ink),
         )
         if current:
@@ -78,6 +87,18 @@ class KernelsPane(Pane):
     def on_click(self, event: events.Click) -> None:
         if (at := self.clicked(event)) is not None and self.frame and at.y < self.frame.progress.kernels:
             self.post_message(KernelChosen(at.y + 1))
+
+    def _compared(self, launch: schema.Launch, took: Text, roomy: bool) -> tuple[Text, Text]:
+        """Its mark, and its duration with its change. Without room for both, a change takes the duration's place."""
+        differences = self.frame.differences if self.frame else None
+        if differences is None or (pair := differences.pair(launch.id)) is None:
+            return line("  "), line(took, " " * _CHANGE * roomy)
+        mark, ink, _ = looks.look(pair)
+        shown = looks.REMOVED[:2] if pair.old and launch.id in differences.gaps else (mark, ink)
+        change = line((looks.brief(pair).rjust(_CHANGE), ink))
+        if roomy:
+            return line(shown, " "), line(took, change)
+        return line(shown, " "), change if pair.old and pair.change_ps else took
 
     def _stops(self, point: Breakpoint, launch: schema.Launch) -> bool:
         if point.kind == "line" and (where := self.trace.location(launch.source_id)):
@@ -101,16 +122,6 @@ class KernelsPane(Pane):
         self._longest_name = max(self._longest_name, widest({launch.name for launch in launches}, _MOST_NAME))
         regions = {launch.region for launch in launches}
         self._longest_region = max([self._longest_region, *(len(region_path(region)) for region in regions)])
-
-
-def _shortened(name: str, width: int) -> str:
-    """Fused names differ at their ends, as matmul_add and matmul_add_gelu do, so the middle goes."""
-    return name if len(name) <= width else f"{name[: width // 2]}…{name[width // 2 + 1 - width :]}"
-
-
-def _bar(share: float, width: int) -> str:
-    whole, half = divmod(max(1, round(min(1, share) * width * 2)), 2)
-    return ("━" * whole + "╸" * half) if width > 0 else ""
 
 
 def _work(launch: schema.Launch) -> str:

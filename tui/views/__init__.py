@@ -2,3 +2,5 @@
 
 #: In the order of their keys. Each has a module of its name in lower case, with a class such as `StepView`.
 TITLES = ("Step", "Timeline", "Memory", "Kernel", "Values", "Profile", "Findings", "Compile")
+#: With `--against`.
+COMPARING_TITLES = (*TITLES, "Diff")

@@ -5,7 +5,7 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.containers import Container
 
-from kprof.trace.reader import Trace
+from kprof.trace.reader import Location, Trace
 from kprof.tui.findings.entries import count_entries
 from kprof.tui.findings.explanation import ExcerptsPane, ExplanationPane
 from kprof.tui.findings.listing import FindingsPane
@@ -30,7 +30,8 @@ class FindingsView(View):
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self._list = FindingsPane(trace, self._explain)
-        self._details = ExplanationPane(trace, self._list.entry), ExcerptsPane(trace, self._list.entry)
+        excerpts = ExcerptsPane(trace, self._places, "It names no line of the script.")
+        self._details = ExplanationPane(trace, self._list.entry), excerpts
 
     def compose(self) -> ComposeResult:
         yield self._list
@@ -41,6 +42,9 @@ class FindingsView(View):
         self.set_class(not count, "-empty")
         self._list.styles.height = count + 3 if count else None
         super().show(frame)
+
+    def _places(self) -> tuple[Location, ...]:
+        return entry.places if (entry := self._list.entry()) else ()
 
     def _explain(self) -> None:
         for pane in self._details:

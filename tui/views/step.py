@@ -7,6 +7,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
 from kprof.trace.reader import Trace
+from kprof.tui.diff import looks
 from kprof.tui.panes.buffers import BuffersPane
 from kprof.tui.panes.details import DetailsPane
 from kprof.tui.panes.greenlets import GreenletsPane
@@ -43,6 +44,13 @@ class StepView(View):
         ("R", "read", "buffer being read"),
         ("W", "written", "buffer being written"),
         ("RW", "both", "buffer that may be both"),
+    ]
+    COMPARING_GLYPHS: ClassVar[list[tuple[str, str, str]]] = [
+        (*looks.ADDED[:2], "kernel that was added"),
+        (*looks.REMOVED[:2], "kernels were removed here"),
+        (*looks.MORE[:2], "slower than in the old run"),
+        (*looks.LESS[:2], "faster than in the old run"),
+        looks.OTHER,
     ]
 
     def __init__(self, trace: Trace) -> None:

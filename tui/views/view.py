@@ -20,6 +20,8 @@ class View(Vertical):
     KEYS: ClassVar[list[tuple[str, str, str]]] = []
     #: For its help: a glyph, its ink, and what it means.
     GLYPHS: ClassVar[list[tuple[str, str, str]]] = []
+    #: Those that it has only with `--against`.
+    COMPARING_GLYPHS: ClassVar[list[tuple[str, str, str]]] = []
 
     def __init__(self, trace: Trace) -> None:
         super().__init__()
