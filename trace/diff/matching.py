@@ -238,9 +238,13 @@ def _cuts(kernels: Kernels) -> list[int]:
     regions = {kernel.region for kernel in kernels}
     outer = {"", *(path for region in regions for path in around(region) if path != region)}
     inner = ["" if kernel.region in outer else kernel.region for kernel in kernels]
-    last, following = (list(itertools.accumulate(way, lambda was, now: now or was)) for way in (inner, inner[::-1]))
+    last, following = _filled(inner), _filled(inner[::-1])
     within = (
         2 * _shared_depth(last[at - 1], following[-1 - at]) + (kernels[at - 1].line == kernels[at].line)
         for at in range(1, len(kernels))
     )
     return [0, *within, 0]
+
+
+def _filled(regions: list[str]) -> list[str]:
+    return list(itertools.accumulate(regions, lambda was, now: now or was))
