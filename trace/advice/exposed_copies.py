@@ -13,7 +13,9 @@ _LEAST_ALONE = 0.5  # of a copy's time
 # The first two queues are those that kprof orders itself.
 _EXPLICIT = "SELECT copies.id FROM copies CROSS JOIN commands ON commands.id = command_id WHERE queue_id > 2"
 _CONFLICT = (
-    "SELECT 1 FROM accesses AS a CROSS JOIN accesses AS b WHERE a.command_id = ? AND b.command_id = ? "
+    "SELECT 1 FROM accesses AS a CROSS JOIN accesses AS b WHERE a.command_id = ?1 "
+    # Commands between the two count as well, since the order may be needed through one of them.
+    "AND b.command_id BETWEEN max(min(?1, ?2), ?2 - 16) AND min(max(?1, ?2), ?2 + 16) AND b.command_id != ?1 "
     "AND +a.buffer_id = +b.buffer_id AND (a.writes OR b.writes) LIMIT 1"
 )
 _REMEDIES = {

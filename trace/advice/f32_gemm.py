@@ -34,7 +34,9 @@ def find(run: Run) -> Iterator[Advice]:
     for gain in gathered(run, estimates).values():
         launch, lines = gain.launch, len(gain.lines)
         busy_ps = min(launch.duration_ps, launch.f32_gemm_ps * busiest_share(launch))
-        title = f"Matrix products on {lines:,} lines are in f32" if lines > 1 else f"{launch.name} multiplies in f32"
+        title = f"{launch.name} multiplies in f32"
+        if run.language(launch) not in HAND_WRITTEN and gain.count > 1:
+            title = f"Matrix products{f' on {lines:,} lines' * (lines > 1)} are in f32"
         evidence = (
             f"{gain.subject} keeps the GEMM engines on f32 operands for {text.duration(busy_ps)} of its {gain.took}. "
             f"They are {1 / machine.f16_share:.3g} times as fast in f16, which also halves the bytes."

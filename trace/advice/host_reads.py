@@ -9,7 +9,6 @@ from itertools import accumulate
 from kprof.trace import schema, text
 from kprof.trace.advice.model import Advice
 from kprof.trace.advice.run import Run, end_of
-from kprof.trace.reader import Location
 
 _LEAST_READS = 2  # from one line, with kernels still to come
 _READS = "WHERE kind = 'wait' AND name LIKE 'read %' AND released_by IS NOT NULL AND end_ps IS NOT NULL ORDER BY id"
@@ -18,8 +17,9 @@ _READS_ITSELF = re.compile(
     r"\.(item|tolist|numpy|cpu|to)\(|\b(float|int|bool|print|asarray|array)\("
     r"|\b(if|while|assert)\b"
 )
+_COMPARES = re.compile(r"testing\.assert|assert_close|allclose")  # a check of results reads them, and runs kernels
 _KEEP = {
-    "tensor": "Keep the values on the device: add them up in a tensor, or keep them in a list, and read after the loop.",
+    "tensor": "Keep the values on the device: add them up in a tensor, or list the tensors, and read after the loop.",
     "pytorch": "Keep the values on the device, as in total += loss.detach(), and call .item() after the loop.",
     "onnx": "Each run of the model waits for its outputs, so give it several inputs at once, as one batch.",
 }
@@ -54,8 +54,11 @@ def find(run: Run) -> Iterator[Advice]:
             lines[read.source_id].append((max(0, saving_ps) / len(reads), gap_ps / len(reads), following))
         since_ps = next_ps
     for source_id, found in lines.items():
-        if len({following for *_, following in found}) >= _LEAST_READS:
-            source, idle_ps = run.trace.location(source_id), sum(gap_ps for _, gap_ps, _ in found)
+        if len({following for *_, following in found}) < _LEAST_READS:
+            continue
+        source, idle_ps = run.trace.location(source_id), sum(gap_ps for _, gap_ps, _ in found)
+        line = "".join(run.trace.file_text(source.file).split("\n")[source.line - 1 : source.line]) if source else ""
+        if not _COMPARES.search(line):
             evidence = (
                 f"The host reads from the device {len(found):,} times here before the last kernel, and submits nothing "
                 f"until each value is back. No kernel runs for {text.duration(idle_ps / len(found))} each time, "
@@ -64,12 +67,11 @@ def find(run: Run) -> Iterator[Advice]:
             saving_ps, launch = sum(each[0] for each in found), launches[max(found, key=lambda each: each[0])[2]]
             title = "Reading values in a loop drains the queue"
             yield Advice(
-                "host-read", int(saving_ps), title, evidence, _remedy(run, source), source, launch.id, len(found)
+                "host-read", int(saving_ps), title, evidence, _remedy(run, line), source, launch.id, len(found)
             )
 
 
-def _remedy(run: Run, source: Location | None) -> str:
+def _remedy(run: Run, line: str) -> str:
     if run.front_end == "onnx":
         return _KEEP["onnx"]
-    line = "".join(run.trace.file_text(source.file).split("\n")[source.line - 1 : source.line]) if source else ""
     return _INSIDE if line and not _READS_ITSELF.search(line) else _KEEP[run.front_end] + _SELDOM

@@ -58,6 +58,9 @@ def _saving_ps(launch: Launch, machine: Machine, pes: int) -> float:
     links_ps = float(launch.link_ps if launch.pes == pes else 0)
     if launch.pes <= machine.chip_pes < pes:
         links_ps = launch.dma_bytes / machine.chips / machine.chip_link_rate
+    elif launch.link_bytes:  # the PEs beside the data end early, while the others load and then store over a link
+        links_ps = launch.link_bytes / max(1, -(-launch.pes // machine.chip_pes) - 1) / machine.chip_link_rate
     floor_ps = max(launch.hbm_ps, links_ps) * padding(launch)
     flowing_ps = work_ps(launch, machine) - machine.latency_ps
-    return flowing_ps - max(flowing_ps * (1 - idle), floor_ps)
+    saving_ps = flowing_ps - max(flowing_ps * (1 - idle), floor_ps)
+    return saving_ps if saving_ps >= 2 * machine.latency_ps else 0  # more programs also mean more trips to memory

@@ -1,6 +1,7 @@
 """Strided and gathered accesses, whose short runs each take a whole burst."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from kprof.trace import text
 from kprof.trace.advice.gains import gathered
 from kprof.trace.advice.load import load_of, saving_ps
 from kprof.trace.advice.model import Advice
-from kprof.trace.advice.run import HAND_WRITTEN, Run
+from kprof.trace.advice.run import Run
 from kprof.trace.schema import Launch
 
 _STRIDED = {
@@ -25,8 +26,8 @@ _STRIDED = {
     "onnx": "Export the model with {name} laid out so that the axis that is sliced or stepped over comes first.",
 }
 _GATHERED = "Index whole rows of at least {burst}, and not single elements: put the indexed axis of {name} first."
-# A library's kernel walks windows, or a model's narrow axis, in a way that its caller cannot change.
-_LIBRARY = "SELECT 1 FROM tensor_ops WHERE list_id = ? AND (name LIKE '%conv%' OR name LIKE '%pool%') LIMIT 1"
+# These ops walk windows, or pick elements, in a way that their caller cannot change.
+_FIXED = re.compile("conv|pool|sampl|resize|interpolate|pad|col2im|im2col|fold|sort|topk|loss|entropy|attention", re.I)
 
 
 class Access(NamedTuple):
@@ -61,9 +62,11 @@ def find(run: Run) -> Iterator[Advice]:
 
 
 def _estimates(run: Run) -> Iterator[tuple[tuple[int | None, str], Launch, float]]:
-    is_library = lru_cache(maxsize=None)(lambda ops_id: bool(run.trace.scalar(_LIBRARY, ops_id)))
+    fixed = {
+        id for id, name in run.trace.select("SELECT DISTINCT list_id, name FROM tensor_ops") if _FIXED.search(name)
+    }
     for launch in run.gauged:
-        if launch.scattered == "[]" or (run.language(launch) not in HAND_WRITTEN and is_library(launch.ops_id)):
+        if launch.scattered == "[]" or launch.ops_id in fixed:
             continue
         before = load_of(launch, run.machine)
         for source_id, accesses in _by_line(launch).items():

@@ -12,6 +12,7 @@ from kprof.trace.schema import Launch
 _LEAST_STRETCH, _LEAST_LAUNCHES = 8, 16
 _LEAST_REPEATS = 4  # of each kernel, on average. Different kernels cannot be batched
 _MOST_USEFUL = 0.25  # of a tiny launch's time, were its work spread over the machine
+_OPTIMIZER = "optimizer"
 _REMEDIES = {
     "tile": "Launch once, with the loop as an axis of the grid or, if each step needs the last, inside the kernel.",
     "triton": "Launch once, with the loop as an axis of the grid or, if each step needs the last, inside the kernel.",
@@ -19,7 +20,7 @@ _REMEDIES = {
     "tensor": "Apply the ops to one large tensor in place of many small ones, and leave .realize() out of the loop so "
     "that steps can fuse.",
     "pytorch": "Do the same work in fewer, larger ops: use a larger batch, or torch.stack the tensors of a Python loop "
-    "and apply the ops once.",
+    "and apply the ops once. If each step needs the last, as in generate(), a larger batch shares out their cost.",
     "onnx": "Run the model fewer times, on larger batches.",
 }
 
@@ -29,6 +30,8 @@ def find(run: Run) -> Iterator[Advice]:
         return
     groups: defaultdict[tuple[str, int | None], list[tuple[Launch, int]]] = defaultdict(list)
     for launch, cost_ps in _tiny(run):
+        if _OPTIMIZER in launch.region.split("/"):  # it has a kernel for each parameter, whatever its options
+            continue
         # The ops of a loop's body are on many lines, and are batched together.
         language = run.language(launch)
         groups[language, launch.source_id if language in HAND_WRITTEN else None].append((launch, cost_ps))
