@@ -1,6 +1,7 @@
 import pytest
 
 from tests.trace.advice import twins
+from tests.trace.advice.following import follow
 
 X4 = {"device": "npu-x4"}
 CASES = [
@@ -41,5 +42,5 @@ CASES = [
 @pytest.mark.parametrize(
     ("kind", "program", "args", "options"), CASES, ids=lambda each: getattr(each, "__name__", None)
 )
-def test_following_advice_saves_about_what_it_predicts(follow, kind, program, args, options):
-    follow(kind, program, *args, **{"values": program in (twins.batches, twins.big_reads)} | options)
+def test_following_advice_saves_about_what_it_predicts(capture, kind, program, args, options):
+    follow(capture, kind, program, *args, **{"values": program in (twins.batches, twins.big_reads)} | options)

@@ -9,6 +9,9 @@ import kprof
 import kprof.onnx
 from kprof import Tensor, ir
 from kprof.trace.advice import advise
+from tests.trace.advice.following import follow
+
+pytestmark = pytest.mark.slow
 
 
 def torch_layers(fixed, batch, width):
@@ -87,12 +90,12 @@ def onnx_product(fixed, batch):
         ("idle-pes", built_grid, (1 << 16,), "bind a longer axis"),
     ],
 )
-def test_the_remedy_is_in_the_front_ends_terms(follow, kind, program, args, words):
-    assert words in follow(kind, program, *args).remedy
+def test_the_remedy_is_in_the_front_ends_terms(capture, kind, program, args, words):
+    assert words in follow(capture, kind, program, *args).remedy
 
 
-def test_pytorch_has_no_sharding_so_its_triton_kernel_is_told_to_stay_on_one_chip(follow):
-    remedy = follow("remote-memory", torch_triton, 1 << 22, device="npu-x4").remedy
+def test_pytorch_has_no_sharding_so_its_triton_kernel_is_told_to_stay_on_one_chip(capture):
+    remedy = follow(capture, "remote-memory", torch_triton, 1 << 22, device="npu-x4").remedy
     assert "16 programs" in remedy
     assert "shard" not in remedy
 
