@@ -7,7 +7,6 @@ from kprof.trace import schema
 
 def present_as_current(db: sqlite3.Connection) -> None:
     """Shadow each table that lacks columns with a temporary view that adds them, and stand in for absent tables."""
-    db.execute("PRAGMA temp_store = MEMORY")
     for kind, table in schema.TABLES.items():
         stored = {column[1] for column in db.execute(f"PRAGMA main.table_info({table})")}
         if not stored:

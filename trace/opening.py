@@ -1,10 +1,14 @@
 """Opening a `.kprof` file for reading."""
 
+import contextlib
 import os
 import sqlite3
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from kprof.trace import schema
+from kprof.trace.claims import has_writer
 from kprof.trace.connection import Connection, open_file
 from kprof.trace.errors import Impossible, TraceError
 from kprof.trace.migration import present_as_current
@@ -32,6 +36,7 @@ def connect(path: Path) -> Connection:
         if application == schema.APPLICATION_ID and version <= schema.FORMAT_VERSION:
             check_tables(db, version)
         if application == schema.APPLICATION_ID and version < schema.FORMAT_VERSION:
+            db.execute("PRAGMA temp_store = MEMORY")
             present_as_current(db)
         db.execute("PRAGMA query_only = ON")
     except Impossible as error:
@@ -55,3 +60,22 @@ def connect(path: Path) -> Connection:
     if is_behind:
         return connect(path)
     raise TraceError(f"{path} {problem}")
+
+
+def connect_again(db: Connection, copy_to: Callable[[Path], None]) -> Connection:
+    """Another connection to what `db` reads, which may be held for long.
+
+    It is to a private copy if a writer would have to wait for it, or if the name is no longer that of the same file.
+    """
+    with contextlib.suppress(TraceError):
+        if not has_writer(db.path):
+            other = connect(db.path)
+            if other.inode == db.inode:
+                return other
+            other.close()
+    try:
+        with tempfile.TemporaryDirectory(prefix="kprof-") as folder:  # an open file outlives its name
+            copy_to(path := Path(folder, db.path.name))
+            return connect(path)
+    except OSError as error:
+        raise TraceError(f"cannot make a temporary copy of {db.path}: {error.strerror}") from None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from kprof.trace import opening, schema, spans, totals
+from kprof.trace.connection import Connection
 from kprof.trace.ending import Ending
 from kprof.trace.errors import NotYet, TraceError
 from kprof.trace.soundness import documents
@@ -69,6 +70,11 @@ class Trace:
     def __repr__(self) -> str:
         return f"<kprof trace {self.path}: {self.target} on {self.device}, {self.status}>"
 
+    def _repr_html_(self) -> str:
+        from kprof.trace.query.notebook import summary_html
+
+        return summary_html(self)
+
     def close(self) -> None:
         self._chunk.cache_clear()  # tens of megabytes, in a cycle that only the collector would free
         self._db.close()
@@ -76,6 +82,10 @@ class Trace:
     def apart(self) -> "Trace":
         """The same file through a connection of its own, for another thread."""
         return Trace(self.path, self.verdict)
+
+    def connect_again(self) -> Connection:
+        """A connection for one long query, which holds up no writer."""
+        return opening.connect_again(self._db, self.copy_to)
 
     def refresh(self) -> bool:
         """Look for new commits, and say whether there were any."""
@@ -271,6 +281,20 @@ class Trace:
             kind = NotYet if self.status == "running" else IndexError
             raise kind(f"there is no kernel {number}: {self.path} has {have}")
         return self.row(schema.Launch, number)
+
+    # Columns
+
+    def query(self, sql: str, /, *params: object, **named: object) -> dict[str, np.ndarray]:
+        """The result of read-only SQL as NumPy columns, which `pandas.DataFrame` takes. See `docs/query.md`."""
+        from kprof.trace.query.columns import columns
+
+        return columns(self, sql, params, named)
+
+    def table(self, name: str) -> dict[str, np.ndarray]:
+        """All of a table, such as `kernels` or `pe_commands`, as `query` gives it."""
+        from kprof.trace.query.columns import columns, whole
+
+        return columns(self, whole(name), (), {})
 
     # Rows
 

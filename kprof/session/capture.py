@@ -24,6 +24,12 @@ class Run:
     def trace(self) -> Trace:
         return Trace(self.path)
 
+    def __repr__(self) -> str:
+        return f"<kprof capture to {self.path}>"
+
+    def _repr_html_(self) -> str:
+        return self.trace._repr_html_()
+
 
 @contextlib.contextmanager
 def capture(

@@ -3,6 +3,7 @@
 - On opening: the seal, and that no id is larger than the file could have needed.
 - A small file is then audited whole. Of a large one, each row is checked as it is read.
 - The first query that runs long waits for a check of the pages, since a tree that lists a page twice never ends.
+- A user's own SQL waits for a check of the pages, and of the tables that it reads.
 - `diagnose` checks everything, for when reading has failed in a way that no check foresaw.
 """
 
@@ -10,8 +11,8 @@ import contextlib
 import functools
 import itertools
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ _LONG_STEPS = 5_000_000  # of SQLite's machine: about a tenth of a second
 _SPARE_IDS = 1 << 20
 _SPARSE = ("meta", "files", "sources", "names", "chunks")  # no code counts through their ids
 _KINDS: list[Any] = list(schema.TABLES)
-_SQLITE_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+SQLITE_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Verdict:
     sealed: bool = False
     pages_sound: bool = False
     rows_sound: bool = False
+    sound_tables: set[str] = field(default_factory=set)  # while not all rows are known to be
     damage: TraceError | None = None  # the first that was met
 
 
@@ -68,7 +70,7 @@ class Guard:
             raise self.damaged("it has names that are not text") from None
         except sqlite3.DatabaseError as error:
             code = getattr(error, "sqlite_errorname", "")
-            if code.startswith(_SQLITE_DAMAGE) or str(error).startswith("Could not decode"):
+            if code.startswith(SQLITE_DAMAGE) or str(error).startswith("Could not decode"):
                 raise self.damaged(f"{error!s:.100}") from None
             if code != "SQLITE_INTERRUPT":
                 raise TraceError(f"cannot read {self._path}: {error}") from None
@@ -112,6 +114,15 @@ class Guard:
                 self._check_rules(rules.of_references(strictly=False))
             self.verdict.rows_sound = status != "running"
         self.verdict.admitted = True
+
+    def vouch_for(self, tables: Collection[str]) -> None:
+        """Check whole tables, for a query whose rows will not pass through `rows`."""
+        if not self.verdict.pages_sound:
+            self._check_pages("quick_check")
+        for kind, table in schema.TABLES.items():
+            if table in tables and not self.verdict.rows_sound and table not in self.verdict.sound_tables:
+                self._check_rules(rules.of_values(kind, self.verdict.sealed))
+                self.verdict.sound_tables.add(table)
 
     def diagnose(self) -> None:
         """Raise `TraceError` if anything at all is wrong with the file."""
