@@ -18,6 +18,8 @@ from kprof.trace import breakpoints, events, memory, profile, roofline, samples,
 from kprof.trace.errors import TraceError
 from kprof.trace.export import export
 from kprof.trace.figures import json_text
+from kprof.trace.query import catalog, formats, running
+from kprof.trace.query.notebook import summary_html
 from kprof.trace.reader import Trace
 from kprof.trace.report import report
 from kprof.trace.soundness import guard
@@ -72,6 +74,16 @@ def _export(trace: Trace, choices: Choices) -> None:
     export(trace, trace.path.with_suffix(choices.of((".json", ".pftrace"))))
 
 
+def _query(trace: Trace, choices: Choices) -> None:
+    for table in (choices.of(("kernels", "pe_commands", "programs", "tiles")), choices.of(list(catalog.TABLES))):
+        with running.run(trace, f"SELECT * FROM {table} LIMIT 100") as result:
+            format = choices.of(("text", "csv", "json", "markdown"))
+            text = "".join(formats.rendered(format, result.columns, result.batches()))
+        assert not CONTROL.search(text), "a control character is printed"
+    trace.table(choices.of(list(schema.TABLES.values())))
+    assert not CONTROL.search(summary_html(trace)), "a control character is in the HTML"
+
+
 def _step(trace: Trace, choices: Choices) -> None:
     cursor = at_kernel(trace, _launch(trace, choices).id)
     read_frame(trace, read_progress(trace, False, None), cursor, None)
@@ -105,7 +117,7 @@ def _launch(trace: Trace, choices: Choices) -> schema.Launch:
 
 def _read(path: Path, choices: Choices) -> None:
     before = path.read_bytes()
-    for job in (_print, _export, _step, _analyse, _draw):
+    for job in (_print, _export, _step, _analyse, _draw, _query):
         with contextlib.suppress(TraceError), Trace(path) as trace:
             job(trace, choices)
     assert path.read_bytes() == before, "reading changed the file"

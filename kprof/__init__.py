@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from kprof.engine.tensor.queues import Queue, Signal, synchronize
     from kprof.engine.tensor.tensor import Tensor
     from kprof.session.capture import capture
-    from kprof.trace.errors import TraceError
+    from kprof.trace.errors import QueryError, TraceError
     from kprof.trace.reader import Trace
     from kprof.trace.reader import open_trace as open
 
@@ -28,6 +28,7 @@ __all__ = [
     "NoValuesError",
     "OutOfBounds",
     "OutOfMemory",
+    "QueryError",
     "Queue",
     "Signal",
     "Tensor",
@@ -56,7 +57,7 @@ _MODULES = {
     "engine.tensor.queues": ("Queue", "Signal", "synchronize"),
     "engine.tensor.tensor": ("Tensor",),
     "session.capture": ("capture",),
-    "trace.errors": ("TraceError",),
+    "trace.errors": ("QueryError", "TraceError"),
     "trace.reader": ("Trace", "open"),
 }
 

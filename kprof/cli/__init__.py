@@ -3,7 +3,7 @@
 import click
 
 import kprof
-from kprof.cli import devices, diff, inspect, plan, run
+from kprof.cli import devices, diff, inspect, plan, query, run
 from kprof.cli.errors import Commands
 
 
@@ -21,6 +21,7 @@ for command in (
     diff.diff,
     inspect.state,
     inspect.export,
+    query.query,
     plan.plan,
     devices.devices,
 ):

@@ -26,7 +26,7 @@ with kprof.region("twice"):
 m = kprof.Tensor(np.ones((64, 64), np.float32))
 (m @ m).numpy()
 """
-COMMANDS = {"report": [], "state": ["--kernel", "1"], "export": ["-o", "out.json"]}
+COMMANDS = {"report": [], "state": ["--kernel", "1"], "export": ["-o", "out.json"], "query": ["SELECT * FROM kernels"]}
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +171,7 @@ def test_a_file_that_is_no_trace_is_named_with_the_cause(kprof, trace, command, 
     assert {file.name for file in tmp_path.iterdir()} <= {"bad.kprof"}
 
 
-@pytest.mark.parametrize("command", ["report", "state"])
+@pytest.mark.parametrize("command", ["report", "state", "query"])
 def test_a_reader_that_has_left_the_pipe_gets_no_traceback(trace, command):
     reading, writing = os.pipe()
     os.close(reading)

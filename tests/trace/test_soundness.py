@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import re
 import shutil
 import sqlite3
 
@@ -130,6 +131,16 @@ def test_a_change_through_sqlite_voids_the_seal_and_is_read(changed):
     assert is_sealed(changed())
     path = changed("UPDATE launches SET name = 'mine'; ANALYZE; VACUUM")
     assert not is_sealed(path) and '"mine"' in read_all(path)
+
+
+@pytest.mark.parametrize("size", ["large", "large and sealed anew"])
+@pytest.mark.parametrize("sql", [sql for sql in ROWS if re.search("impossible|ends before|wrong size", ROWS[sql])])
+def test_a_query_refuses_an_impossible_row_of_a_table_that_it_only_sums(changed, large, sql, size):
+    path, table = changed(sql), sql.split()[1].replace("chunks", "pe_commands")
+    if "sealed" in size:
+        seal(path)
+    with pytest.raises(TraceError, match=f"theirs.kprof is damaged: .*({ROWS[sql]})"), kprof.open(path) as trace:
+        trace.query(f"SELECT count(*) FROM {table}")
 
 
 def test_a_users_own_views_tables_and_indexes_change_nothing(changed):

@@ -80,7 +80,8 @@ class Cells:
         db.create_function("lacks_detail", 1, self.lacking.add)
 
     def forget(self) -> None:
-        for kept in (self._chunks, *self._columns.values()):
+        self._chunks.clear()
+        for kept in self._columns.values():
             kept.clear()
         self._kept_bytes = 0
 

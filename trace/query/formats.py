@@ -8,7 +8,8 @@ from typing import Any
 
 from kprof.trace import tables, text
 from kprof.trace.query import catalog
-from kprof.trace.tables import _padded as padded, _width as width
+from kprof.trace.tables import _padded as padded
+from kprof.trace.tables import _width as width
 
 Batch = Sequence[Sequence[Any]]
 

@@ -14,7 +14,11 @@ _FAINT = "opacity:.72"
 _CELL = "padding:2px 14px 2px 0;border:0;background:none;vertical-align:baseline;text-align:"
 _FACT = re.compile(r"  ([a-z]+) +(.*)")
 _KERNEL_COLUMNS = {
-    "kernel": "left", "launches": "right", "time": "right", "share": "right", "": "left",
+    "kernel": "left",
+    "launches": "right",
+    "time": "right",
+    "share": "right",
+    "": "left",
     "bound": "left",
     "slowest at": "left",
 }

@@ -102,7 +102,7 @@ class Result:
         db.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
 
     def _was_interrupted(self, error: BaseException) -> bool:
-        """SQLite swallows the `KeyboardInterrupt` of a callback. So that is why one failed, if no other cause is known."""
+        """SQLite swallows a callback's `KeyboardInterrupt`. So that is why one failed, if no other cause is known."""
         if isinstance(self._cells.failure, KeyboardInterrupt) or _code(error) == "SQLITE_INTERRUPT":
             return True
         in_callback = str(error).startswith(("user-defined function raised", "not authorized", "access to "))

@@ -55,7 +55,9 @@ _KINDS = (
     "`cpu`, `read`, `write`, `gemm`, `math`, `composite`; or `wait_read`, `wait_write`, `wait_gemm`, `wait_math`, "
     "`wait_composite`, `wait_scratchpad`, `wait_lock`"
 )
-_LAUNCH_TIMES = _times("l.start_ps", "l.end_ps", "l.end_ps - l.start_ps", "with its launch cost; NULL if it never ended")
+_LAUNCH_TIMES = _times(
+    "l.start_ps", "l.end_ps", "l.end_ps - l.start_ps", "with its launch cost; NULL if it never ended"
+)
 _LEVELS = " ".join(f"WHEN {at} THEN '{level}'" for at, level in enumerate(keeping.LEVELS))
 _LEFT_OUT = f"CASE WHEN l.id >= {{cut}} THEN {keeping.KERNELS} ELSE l.left_out END"  # as `keeping.lacking`
 
@@ -91,7 +93,9 @@ VIEWS = {
             Column("op", str, "what it computes, as in `exp`, or a lock's name", _NAME),
             *_WHEN,
             Column("position", int, "the position of the argument that it moves or waits for", _cell("arg")),
-            Column("argument", str, "the name of that argument's buffer", f"argument_name(l.command_id, {_cell('arg')})"),
+            Column(
+                "argument", str, "the name of that argument's buffer", f"argument_name(l.command_id, {_cell('arg')})"
+            ),
             Column("offset", int, "of a transfer: bytes into its argument, or else its address", _cell("offset")),
             Column("scattered", int, "1 for a transfer that is not one block, and has no offset", _cell("scattered")),
             Column("hbm", int, "of a transfer: the cube whose HBM it touches, if that is known", _cell("hbm")),
@@ -105,8 +109,7 @@ VIEWS = {
     ),
     "programs": View(
         "a program's life on its PE",
-        (*_WHOSE, Column("ending", str, "`done`, `failed`, `cancelled`, or `resident` in a paused run", _cell("kind")))
-        + _WHEN,
+        (*_WHOSE, Column("ending", str, "`done`, `failed`, `cancelled`, or `resident` in a paused run", _cell("kind")), *_WHEN),
         stream="programs",
         left_out_at=keeping.KERNELS,
     ),

@@ -119,7 +119,8 @@ class Guard:
         """Check whole tables, for a query whose rows will not pass through `rows`."""
         if not self.verdict.pages_sound:
             self._check_pages("quick_check")
-        for kind, table in schema.TABLES.items():
+        for kind in _KINDS:
+            table = schema.TABLES[kind]
             if table in tables and not self.verdict.rows_sound and table not in self.verdict.sound_tables:
                 self._check_rules(rules.of_values(kind, self.verdict.sealed))
                 self.verdict.sound_tables.add(table)
