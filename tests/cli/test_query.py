@@ -16,7 +16,7 @@ from click.testing import CliRunner
 import kprof
 from kprof.cli import main
 
-COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
+COUNTING = "WITH RECURSIVE n(i) AS NOT MATERIALIZED (SELECT 1 UNION ALL SELECT i + 1 FROM n)"
 ODD = "SELECT NULL AS a, x'00ff' AS b, -9e999 AS c, '=|<b>' || char(27, 10) AS d, 9007199254740993 AS e, 0.1 + 0.2 AS f"
 
 
@@ -47,7 +47,15 @@ def test_text_is_an_aligned_table(query):
 
 
 def test_odd_values_are_safe_in_every_format(query):
-    assert query(ODD).stdout.splitlines()[2].split() == r"NULL x'00ff' -inf =|<b>\x1b\n 9007199254740993 0.3".split()
+    shown = query(ODD).stdout.splitlines()[2].split()
+    assert shown == [
+        r"NULL",
+        r"x'00ff'",
+        r"-inf",
+        r"=|<b>\x1b\n",
+        r"9007199254740993",
+        r"0.3",
+    ]
     assert query(ODD, "--format", "markdown").stdout.splitlines()[2] == (
         r"| NULL | x'00ff' | -inf | =\|&lt;b&gt;\\x1b\\n | 9007199254740993 | 0.3 |"
     )

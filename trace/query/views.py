@@ -109,7 +109,11 @@ VIEWS = {
     ),
     "programs": View(
         "a program's life on its PE",
-        (*_WHOSE, Column("ending", str, "`done`, `failed`, `cancelled`, or `resident` in a paused run", _cell("kind")), *_WHEN),
+        (
+            *_WHOSE,
+            Column("ending", str, "`done`, `failed`, `cancelled`, or `resident` in a paused run", _cell("kind")),
+            *_WHEN,
+        ),
         stream="programs",
         left_out_at=keeping.KERNELS,
     ),
