@@ -53,5 +53,9 @@ def _ids(trace: Trace, kind: type[Row], start_ps: int, end_ps: int, where: str, 
 
 
 def _is_indexed(trace: Trace, table: str) -> bool:
-    sql = "SELECT 1 FROM sqlite_master WHERE type = 'index' AND tbl_name = ? AND instr(sql, ?)"
+    """Once a user has run ANALYZE on the file, SQLite 3.40 finds no rows through the join, so it is not used."""
+    sql = (
+        "SELECT 1 FROM sqlite_master WHERE type = 'index' AND tbl_name = ? AND instr(sql, ?) "
+        "AND NOT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat1')"
+    )
     return bool(trace.scalar(sql, table, schema.DURATION_DIGITS))

@@ -10,7 +10,7 @@ from kprof.trace.reader import Trace
 #: Launches that agree in these columns and in their duration have the same limit.
 FIGURES = (
     *("name", "compiled_id", "programs", "bound", "flops", "bytes", "dma_bytes"),
-    *("gemm_ps", "vector_ps", "dma_ps", "hbm_ps", "link_ps"),
+    *("gemm_ps", "f32_gemm_ps", "vector_ps", "dma_ps", "hbm_ps", "link_ps"),
 )
 _ALIKE = attrgetter(*FIGURES, "duration_ps")
 _TOO_FEW = 0.7  # of its time: what a launch would take on every PE, at most, if its programs are what limits it
@@ -60,6 +60,10 @@ def limit_of(trace: Trace, launch: schema.Launch) -> Limit:
     if any(other.id < launch.id for other in intervals.holding(trace, schema.Launch, launch.start_ps)):
         # It may have been waiting for PEs, which more programs would not have cut short.
         own_ps = min(own_ps, (launch.gemm_ps + launch.vector_ps + launch.dma_ps) / launch.programs)
+    if launch.compiled_id:
+        # Its tiles are large and its reads are few, so all that more programs would share out is the work itself.
+        work_ps = launch.gemm_ps + launch.vector_ps + launch.dma_bytes * 1e12 / device["pe"]["dma"]["bandwidth"]
+        own_ps = min(own_ps, work_ps / launch.programs)
     shared_ps = max(launch.hbm_ps, launch.dma_bytes * 1e12 / roof.bytes_per_second)
     gain_ps = max(0, own_ps - max(own_ps * launch.programs / pes, shared_ps))
     spread_ps = launch.duration_ps - round(gain_ps)

@@ -65,7 +65,10 @@ def _operand_bits(trace: Trace, launch: schema.Launch, pe: dict[str, Any]) -> st
     passes: dict[str, float] = gemm["passes"]
     found = []
     if launch.compiled_id:
-        found = _CONTRACTION.findall(trace.row(schema.Compiled, launch.compiled_id).ir)
+        programs = trace.rows(schema.Compiled, "WHERE id = ?", launch.compiled_id)  # a run cut short may lack it
+        found = [bits for program in programs for bits in _CONTRACTION.findall(program.ir)]
+    elif 2 * launch.f32_gemm_ps > launch.gemm_ps:  # which holds whatever detail was kept
+        found = ["32"]
     else:
         for chunk_id, *_ in trace.chunk_index(launch, "spans")[:_SEARCHED_CHUNKS]:
             rows = trace.chunk(launch, chunk_id)

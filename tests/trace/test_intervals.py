@@ -1,10 +1,12 @@
 import contextlib
 import os
 import random
+import shutil
 import sqlite3
 
 import pytest
 
+import kprof
 from kprof.trace import schema
 from kprof.trace.intervals import holding, overlapping
 
@@ -53,3 +55,11 @@ def test_an_instant_costs_the_same_however_many_rows_lie_around_it(handmade, row
         return len(ticks)
 
     assert steps(4000) == steps(100)
+
+
+def test_a_file_that_its_user_has_analysed_gives_the_same_rows(busy, tmp_path):
+    path = shutil.copy(busy.path, tmp_path)
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript("ANALYZE")
+    with kprof.open(path) as trace:
+        assert all(launch in holding(trace, schema.Launch, launch.middle_ps) for launch in trace.kernels)
