@@ -34,10 +34,10 @@ class Table:
 def plain(table: Table) -> list[str]:
     """Indented lines under a title, with the columns aligned."""
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(display_width, column)) for column in zip(*rows, strict=True)]
     lines = [printable(table.title)]
     for row in rows:
-        cells = [_padded(*column) for column in zip(row, table.align, widths, strict=True)]
+        cells = [padded(*column) for column in zip(row, table.align, widths, strict=True)]
         lines.append(f"  {'  '.join(cells)}".rstrip())
     return [*lines, f"  {printable(table.note)}"] if table.note else lines
 
@@ -74,12 +74,12 @@ def _cell(value: object) -> object:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def _padded(cell: str, side: str, width: int) -> str:
-    gap = " " * (width - _width(cell))
+def padded(cell: str, side: str, width: int) -> str:
+    gap = " " * (width - display_width(cell))
     return gap + cell if side == ">" else cell + gap
 
 
-def _width(text: str) -> int:
+def display_width(text: str) -> int:
     """Columns on a terminal."""
     if text.isascii():
         return len(text)

@@ -8,8 +8,8 @@ from typing import Any
 
 from kprof.trace import tables, text
 from kprof.trace.query import catalog
-from kprof.trace.tables import _padded as padded
-from kprof.trace.tables import _width as width
+from kprof.trace.tables import display_width as width
+from kprof.trace.tables import padded as padded
 
 Batch = Sequence[Sequence[Any]]
 
