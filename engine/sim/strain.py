@@ -1,6 +1,6 @@
 """What a launch asked of the machine beyond its engines' busy times: the facts from which advice is drawn."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from kprof.engine.sim.costs import transfer_ps
 from kprof.engine.sim.device import Device
 from kprof.engine.sim.memory import HOST
 
+_FEW = 64  # DMAs, which Python adds up sooner than NumPy sorts them
 _MOST_SCATTERED = 4  # accesses that a launch's row names
 
 
@@ -37,7 +38,7 @@ class Gauge:
         self._device = device
         self.held_ps: dict[int, int] = {}  # for each PE, until its last program ended
         self.f32_gemm_ps = 0
-        self._routes: Counter[int] = Counter()  # bytes, by cube, HBM and direction
+        self._routes: dict[int, int] = defaultdict(int)  # bytes, by cube, HBM and direction
         self._scattered: dict[tuple[int, int, bool], list[int]] = {}  # bytes, wasted bytes and runs
 
     def scatter(self, access: tuple[int, int, bool], size_bytes: int, wire_bytes: int, run_bytes: int) -> None:
@@ -50,13 +51,17 @@ class Gauge:
     def route(self, pes: Array, hbms: Array, writes: Array, sizes: Array) -> None:
         """Add DMAs, whose HBMs count from 1 as in their rows."""
         keys = (pes // self._device.pes * (self._device.cube_count + 1) + hbms) * 2 + writes
-        distinct, which = np.unique(keys, return_inverse=True)
-        for key, size_bytes in zip(distinct.tolist(), np.bincount(which, sizes).tolist(), strict=True):
+        if len(keys) > _FEW:
+            keys, which = np.unique(keys, return_inverse=True)
+            sizes = np.bincount(which, sizes)
+        for key, size_bytes in zip(keys.tolist(), sizes.tolist(), strict=True):
             self._routes[key] += int(size_bytes)
 
     def strain(self) -> Strain:
         device, remote_bytes = self._device, 0
-        hbms, cube_links, chip_links = Counter[int](), Counter[tuple[int, int]](), Counter[tuple[int, int]]()
+        hbms: dict[int, int] = defaultdict(int)
+        cube_links: dict[tuple[int, int], int] = defaultdict(int)
+        chip_links: dict[tuple[int, int], int] = defaultdict(int)
         for key, size_bytes in self._routes.items():
             cube, hbm = divmod(key >> 1, device.cube_count + 1)
             if (hbm := hbm - 1) == HOST:
