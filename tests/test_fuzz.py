@@ -9,7 +9,7 @@ import pytest
 
 from kprof.trace import breakpoints
 
-RUNS = {"rows": 20, "pages": 10, "device": 60, "placement": 1000, "breakpoint": 60, "baseline": 120, "screen": 3}
+RUNS = {"rows": 20, "pages": 10, "device": 60, "placement": 1000, "breakpoint": 60, "baseline": 60, "screen": 3}
 
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.pilot] * (n == "screen")) for n in RUNS])

@@ -56,9 +56,9 @@ def compare(old: Figures, new: Figures, region: str | None = None) -> Comparison
 def _work(run: Figures, other: Figures, with_copies: bool, regions: set[str] | None) -> Work:
     kernels: Kernels = run.kernels
     if any(kernel.setup is None for kernel in kernels):
+        # A report that does not mark initialisation: the other run tells it, by its name or else by its instant.
         setup = {kernel.name for kernel in other.kernels if kernel.setup}
         setup -= {kernel.name for kernel in other.kernels if not kernel.setup}
-        # Told by place where a name does not tell.
         alike = {(kernel.name, kernel.start_ps) for kernel in other.kernels if kernel.setup}
         kernels = [
             k._replace(setup=True) if k.setup is None and (k.name in setup or (k.name, k.start_ps) in alike) else k

@@ -11,8 +11,9 @@ from typing import Literal
 
 from kprof.trace import text
 from kprof.trace.diff import wording
-from kprof.trace.diff.matching import Kernels, around, unnumbered
+from kprof.trace.diff.matching import Kernels
 from kprof.trace.diff.model import Cause, Kernel
+from kprof.trace.diff.regions import around, forward, own_layers, unnumbered
 from kprof.trace.diff.sequences import Pair
 from kprof.trace.reader import Location
 
@@ -63,26 +64,23 @@ def _with_pieces(kernels: Kernels, at: int, unpaired: set[int], partner: Kernel)
 def _unpaired(kind: Literal["added", "removed"], kernels: Kernels, unpaired: set[int]) -> Iterator[Cause]:
     """A layer is one cause, however many steps it comes in."""
     working = [(at, kernel) for at, kernel in enumerate(kernels) if not kernel.setup]
-    stayed = {kernel.region for at, kernel in working if at not in unpaired}
-    shared = {path for region in stayed for path in around(region)}
-    regions = {kernels[at].region for at in unpaired}
-    # The outermost region that only this run has work in.
-    layer = {region: next((path for path in around(region) if path not in shared), "") for region in regions}
+    stayed = (kernel.region for at, kernel in working if at not in unpaired)
+    layer = own_layers((kernels[at].region for at in unpaired), stayed)
     launched = Counter((kernel.name, kernel.line) for at, kernel in working if at not in unpaired)
     groups: dict[Hashable, list[list[Kernel]]] = defaultdict(list)
     for is_unpaired, members in itertools.groupby(working, lambda each: each[0] in unpaired):
         for run in _layers([kernel for _, kernel in members], layer) if is_unpaired else ():
-            layers = frozenset(unnumbered(_forward(layer[kernel.region])) for kernel in run) - {""}
+            layers = frozenset(unnumbered(forward(layer[kernel.region])) for kernel in run) - {""}
             places = frozenset((unnumbered(kernel.region), kernel.line) for kernel in run)
             groups[layers or places].append(run)
     for runs in groups.values():
         group = [kernel for run in runs for kernel in run]
         layers_named = [layer[kernel.region] for kernel in group if layer[kernel.region]]
-        forward = [path for path in layers_named if path == _forward(path)]
-        region = wording.regions(forward or layers_named or [kernel.region for kernel in group])
+        forwards = [path for path in layers_named if path == forward(path)]
+        region = wording.regions(forwards or layers_named or [kernel.region for kernel in group])
         title = f"{text.counted(len(group), 'kernel')} {kind}{wording.place(region, group)}"
         why = [_names(group)]
-        if forward and len(forward) < len(layers_named):
+        if forwards and len(forwards) < len(layers_named):
             why.append("forward and backward")
         elif len(runs) > 1 and len(set(map(len, runs))) == 1:
             why.append(f"{len(runs[0]):,} in each of {len(runs):,} places")
@@ -105,11 +103,6 @@ def _layers(run: list[Kernel], layer: dict[str, str]) -> Iterator[list[Kernel]]:
     outside = [kernel for kernel in run if not layer[kernel.region] and kernel.region not in parents]
     yield [kernel for kernel in run if layer[kernel.region] or kernel.region in parents]
     yield from [outside] if outside else ()
-
-
-def _forward(region: str) -> str:
-    """The region of a module, given that of its gradients."""
-    return f"/{region}".replace("/backward/", "/", 1)[1:]
 
 
 def _fusion(group: _Group) -> Cause:

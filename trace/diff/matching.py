@@ -4,36 +4,17 @@ Kernels are aligned in stages, each in the gaps that the last one left and by a 
 never have to agree, since an edit renumbers both. They decide between alignments that are otherwise as good.
 """
 
-import functools
 import itertools
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from kprof.trace.diff import sequences
 from kprof.trace.diff.model import Kernel
+from kprof.trace.diff.regions import around, forward, own_layers, shared_depth, unnumbered
 from kprof.trace.diff.sequences import Pair
 
 Likeness = Callable[[Kernel], Hashable]
 Kernels = Sequence[Kernel]
-
-_NUMBER = re.compile("[0-9]+")
-
-
-@functools.lru_cache(maxsize=4096)
-def unnumbered(name: str) -> str:
-    """`h.*/mlp` for `h.3/mlp`."""
-    return _NUMBER.sub("*", name)
-
-
-def around(region: str) -> Iterator[str]:
-    """The regions that a path is in, from the outermost to itself."""
-    return itertools.accumulate(region.split("/"), "{}/{}".format)
-
-
-@functools.lru_cache(maxsize=4096)
-def _shared_depth(first: str, second: str) -> int:
-    return sum(ours == theirs != "" for ours, theirs in zip(around(first), around(second), strict=False))
 
 
 def _work(kernel: Kernel) -> Hashable:
@@ -63,6 +44,16 @@ _BY_NAME = (_name_in_region, _name, _first_op)
 
 def match(old: Kernels, new: Kernels) -> list[Pair]:
     """Positions in `old` and `new` of the same kernel, in the order of `new`."""
+    pairs = _best(old, new)
+    # An added layer's gradients are like those of its neighbours, but its forward pass has said which layer it is.
+    olds, news = (_outside_layers(side, [pair[at] for pair in pairs]) for at, side in enumerate((old, new)))
+    if len(olds) + len(news) == len(old) + len(new):
+        return pairs
+    again = [(olds[i], news[j]) for i, j in _best([old[i] for i in olds], [new[j] for j in news])]
+    return max(again, pairs, key=lambda each: _merit(old, new, each))
+
+
+def _best(old: Kernels, new: Kernels) -> list[Pair]:
     most = min(len(old), len(new))
     found = [_matched(old, new, _BY_WORK, placed=True)]
     if len(found[0]) < most:
@@ -75,6 +66,19 @@ def match(old: Kernels, new: Kernels) -> list[Pair]:
         # Places mislead where an added layer shares some kernels with the layers that it renumbers.
         found.append(_matched(old, new, _BY_WORK, placed=False))
     return max(found, key=lambda pairs: _merit(old, new, pairs)) if len(found) > 1 else found[0]
+
+
+def _outside_layers(kernels: Kernels, paired: Sequence[int]) -> list[int]:
+    """All positions, or those outside the unpaired layers if some of their gradients have partners."""
+    unpaired = (kernels[at].region for at in _others(len(kernels), paired))
+    regions = {kernels[at].region for at in paired}
+    layers = {layer for layer in own_layers(unpaired, regions).values() if layer and layer == forward(layer)}
+    inside = {
+        region for region in {kernel.region for kernel in kernels} if layers.intersection(around(forward(region)))
+    }
+    if not inside & regions:
+        inside.clear()
+    return [at for at, kernel in enumerate(kernels) if kernel.region not in inside]
 
 
 def _merit(old: Kernels, new: Kernels, pairs: Sequence[Pair]) -> tuple[int, int, int]:
@@ -240,11 +244,13 @@ def _cuts(kernels: Kernels) -> list[int]:
     inner = ["" if kernel.region in outer else kernel.region for kernel in kernels]
     last, following = _filled(inner), _filled(inner[::-1])
     within = (
-        2 * _shared_depth(last[at - 1], following[-1 - at]) + (kernels[at - 1].line == kernels[at].line)
+        2 * shared_depth(last[at - 1], following[-1 - at]) + (kernels[at - 1].line == kernels[at].line)
         for at in range(1, len(kernels))
     )
     return [0, *within, 0]
 
 
 def _filled(regions: list[str]) -> list[str]:
-    return list(itertools.accumulate(regions, lambda was, now: now or was))
+    """Each empty one replaced by the last that is not."""
+    last = ""
+    return [last := region or last for region in regions]

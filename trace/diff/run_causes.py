@@ -8,8 +8,9 @@ from functools import cached_property
 
 from kprof.trace import text, totals
 from kprof.trace.diff import wording
-from kprof.trace.diff.matching import Kernels, unnumbered
+from kprof.trace.diff.matching import Kernels
 from kprof.trace.diff.model import Cause, Copy, Figures, Kernel, Live, line_of
+from kprof.trace.diff.regions import unnumbered
 from kprof.trace.reader import Location
 
 Tally = Iterable[tuple[Location | None, int]]

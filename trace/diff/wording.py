@@ -5,7 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from kprof.trace.diff.matching import Kernels, unnumbered
+from kprof.trace.diff.matching import Kernels
+from kprof.trace.diff.regions import unnumbered
 
 _MOST_NAMES = 3
 
@@ -22,8 +23,9 @@ def step(old: int, new: int, written: Callable[[int], str]) -> str:
 
 
 def listed(items: Sequence[str], most: int = _MOST_NAMES) -> str:
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + rest
+    if len(items) <= most + 1:  # to count one more takes the room of naming it
+        return ", ".join(items)
+    return f"{', '.join(items[:most])} and {len(items) - most:,} more"
 
 
 def regions(paths: Iterable[str]) -> str:
