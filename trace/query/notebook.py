@@ -82,7 +82,7 @@ def _advice(trace: Trace) -> Iterator[str]:
     if found or caveat:
         yield _heading("Advice", len(found), _MOST_ADVICE)
     for each in found[:_MOST_ADVICE]:
-        yield _card("advice", f"{each.title}: {summary.stakes(trace, each)}", [each.evidence, f"Try: {each.remedy}"])
+        yield _card("advice", f"{each.title}: {summary.stakes(trace, each)}", [each.evidence, each.remedy])
     if caveat:
         yield _block(caveat, _FAINT)
 

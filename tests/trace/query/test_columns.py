@@ -50,7 +50,8 @@ def test_pandas_takes_each_table_whether_or_not_it_has_rows(busy, handmade, name
 
 
 def test_a_stored_table_has_the_readers_rows(busy):
-    assert list(pd.DataFrame(busy.table("launches")).itertuples(index=False)) == busy.kernels
+    expected = pd.DataFrame(busy.kernels)
+    pd.testing.assert_frame_equal(pd.DataFrame(busy.table("launches")), expected)
 
 
 def test_parameters_may_be_named_and_may_come_from_a_column(busy):
@@ -87,7 +88,8 @@ def test_a_query_under_way_does_not_hold_up_the_writer(tmp_path, row):
     writer = Writer(tmp_path / "live.kprof", target="m.py", device="npu")
     for id in range(1, 3001):
         writer.put(row(schema.Name, id))
-    writer.flush()
+    with writer.provisionally(()):  # which commits
+        pass
     inode = os.stat(writer.path).st_ino
     with kprof.open(writer.path) as trace, running.run(trace, "SELECT id FROM names") as result:
         batches = result.batches()
@@ -129,11 +131,10 @@ def test_names_stay_text_in_a_notebook(handmade, row):
         row(schema.Finding, 1, kind=name, message=name + "\x1b", hint=name),
         status="failed",
         target=name,
-        error=name,
     )
     page = Page(trace._repr_html_())
     assert page.tags == {"div", "table", "tr", "th", "td"}
-    assert sum(name in words for words in page.words) == 6
+    assert sum(name in words for words in page.words) == 5
     assert f"{name}\\x1b" in page.words
 
 
