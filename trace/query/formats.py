@@ -9,7 +9,7 @@ from typing import Any
 from kprof.trace import tables, text
 from kprof.trace.query import catalog
 from kprof.trace.tables import display_width as width
-from kprof.trace.tables import padded as padded
+from kprof.trace.tables import padded
 
 Batch = Sequence[Sequence[Any]]
 
