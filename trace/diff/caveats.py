@@ -20,7 +20,7 @@ def of_device(old: Figures, new: Figures) -> Iterator[Caveat]:
         fields = [
             f"{key} {value} → {new.description[key]}"
             for key, value in old.description.items()
-            if new.description.get(key, value) != value
+            if new.description.get(key, value) != value and key != "description"  # which is prose
         ]
         if fields:
             differences = wording.listed(fields, _MOST_LISTED)

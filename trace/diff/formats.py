@@ -20,7 +20,10 @@ _MEMORY_CAUSES = 5
 _ERRORS = 5
 _LONGEST = 1000  # characters in a line of Markdown; with the counts above, the whole fits a comment's 65,536
 # What GitHub makes a mention, a reference, a link or an emoji of, even after a backslash. In a code span it does not.
-_ACTIVE = re.compile(r"((?:[@#][\w-]+|://[\w./-]*|www\.[\w./-]*|gh-[0-9]+|:[\w+-]+:)+)", re.IGNORECASE)
+# The `:12:` of `model.py:12: text` is none of them.
+_ACTIVE = re.compile(
+    r"((?:[@#][\w-]+|://[\w./-]*|www\.[\w./-]*|gh-[0-9]+|(?!(?<=\w):[0-9]+:):[\w+-]+:)+)", re.IGNORECASE
+)
 
 
 def render(verdict: Verdict, format: str = "text") -> str:

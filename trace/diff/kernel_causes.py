@@ -129,7 +129,7 @@ _AMOUNTS: dict[str, tuple[Callable[[Kernel], int | None], Callable[[int], str]]]
     "link bytes": (lambda kernel: kernel.link_bytes, text.size),
 }
 _MANNER: dict[str, Callable[[Kernel], object]] = {
-    "limit": lambda kernel: kernel.bound,
+    "limit": lambda kernel: kernel.bound or None,  # a measured kernel has none
     "programs": lambda kernel: kernel.programs,
     "setup": lambda kernel: None if kernel.setup is None else "yes" if kernel.setup else "no",
 }

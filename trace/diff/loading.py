@@ -78,8 +78,10 @@ def _document(path: Path) -> dict[str, Any] | None:
     version = document.get("schema") if isinstance(document, dict) else None
     if type(version) is int and version > figures.SCHEMA:
         raise TraceError(f"{path} has schema {version}, and this kprof reads up to {figures.SCHEMA}; upgrade it")
-    if type(version) is not int or version < 1 or "kernels" not in document:
+    if version is None or "kernels" not in document:
         raise TraceError(f"{path} is JSON, but not a kprof report; {_HOW}")
+    if isinstance(version, bool) or version not in range(1, figures.SCHEMA + 1):
+        raise TraceError(f"{path} is not a sound kprof report: its schema is not the number {figures.SCHEMA}; {_HOW}")
     return dict(document)
 
 

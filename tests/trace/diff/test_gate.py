@@ -124,6 +124,7 @@ def test_a_baseline_saved_on_windows_reads_the_same(gate, report, encoding):
         (b'{"traceEvents": []}', "not a kprof report"),
         (b"SQLite format 3\0rest", "not a kprof trace"),
         ({"schema": 2}, "upgrade"),
+        ({"schema": "1"}, "schema is not the number 1"),
         ({"complete": "false"}, "complete is not true or false"),
         ({"time_ns": float("nan")}, "time_ns is not a time"),
         ({"setup_ns": 1e9}, "setup_ns is more than time_ns"),
