@@ -77,9 +77,9 @@ class Result:
 
     def missing_detail(self) -> list[str]:
         """Once the rows have been read: sentences about PE detail that was asked for and is not in the trace."""
-        wanted = " and ".join(name for name in self.tables if name in views.VIEWS and views.VIEWS[name].stream)
-        if wanted and self._trace.clock != "simulated":
-            return [f"no rows in {wanted}: device {self._trace.device} is measured, and has no PEs"]
+        detailed = [name for name in self.tables if name in views.VIEWS and views.VIEWS[name].stream]
+        if self._trace.clock != "simulated" and (absent := [name for name in detailed if name != "programs"]):
+            return [f"no rows in {' and '.join(absent)}: device {self._trace.device} is measured, and has no PEs"]
         if not (numbers := sorted(self._cells.lacking)):
             return []
         rest = len(numbers) - _NAMED_KERNELS
@@ -87,8 +87,8 @@ class Result:
         cut = keeping.cut_at(self._trace)
         cause = "--max-trace-size" if cut is not None and numbers[0] >= cut else "--detail"
         return [
-            f"rows of {wanted} are missing for kernel{'s' * (len(numbers) > 1)} {which}: {cause} left them out. "
-            f"A run with --detail-kernel {numbers[0]} keeps that kernel's."
+            f"rows of {' and '.join(detailed)} are missing for kernel{'s' * (len(numbers) > 1)} {which}: "
+            f"{cause} left them out. A run with --detail-kernel {numbers[0]} keeps that kernel's."
         ]
 
     def _add_views(self) -> None:

@@ -157,8 +157,11 @@ def test_detail_that_was_left_out_is_said_only_to_who_asks_for_it(capture):
 
 
 def test_a_measured_device_is_said_to_have_no_pes(handmade):
-    with pytest.warns(UserWarning, match="device cpu is measured"):
-        handmade(device="cpu", clock="measured").table("pe_commands")
+    trace = handmade(device="cpu", clock="measured")
+    with pytest.warns(UserWarning, match="no rows in pe_commands: device cpu is measured"):
+        trace.table("pe_commands")
+    with warnings.catch_warnings(action="error"):
+        trace.table("programs")  # which it does record
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/fixtures/*.kprof")), ids=lambda path: path.name)
