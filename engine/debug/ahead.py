@@ -44,6 +44,7 @@ class Ahead:
         self._copies: set[int] = set()
         self._not_before = 0.0
         self._bystanders = forking.Bystanders()
+        self._is_off = bool(os.environ.get("KPROF_NO_FORK"))  # for a script with a library that a fork would harm
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -90,7 +91,7 @@ class Ahead:
             self._forking.release()
 
     def _has_work(self) -> bool:
-        if self._driver.driving or self._runtime.stopped or self._writer.failure or self._over.is_set():
+        if self._is_off or self._driver.driving or self._runtime.stopped or self._writer.failure or self._over.is_set():
             return False
         if self._latest and not self._latest[0].overtaken and self._latest[1] == self._held_back():
             return self._latest[0].dropped

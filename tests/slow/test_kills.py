@@ -230,6 +230,20 @@ def test_a_script_asleep_in_python_is_woken_for_its_kernel_in_flight(call, start
     shown(tmp_path, lambda trace: ended(trace) == 1)
 
 
+def test_the_copy_can_be_turned_off(cli, script):
+    path = script("""
+        import os, time
+        forks = []
+        os.register_at_fork(before=lambda: forks.append(1))
+        y = (Tensor(np.ones(8)) + 1).realize()
+        for _ in range(int(os.environ["TENTHS"])):
+            time.sleep(0 if forks else 0.1)
+        print("forked:", bool(forks))
+    """)
+    assert "forked: True" in cli("run", path, env={"TENTHS": "600"}).stdout
+    assert "forked: False" in cli("run", path, env={"TENTHS": "20", "KPROF_NO_FORK": "1"}).stdout
+
+
 def test_the_copy_leaves_no_mark_outside_itself(start, tmp_path):
     process = start("""
         @kprof.kernel
