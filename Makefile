@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test test-tui test-slow lint lint-workflows gate baselines bench fuzz screenshots clean
+.PHONY: demo test test-frontends test-tui test-slow lint lint-workflows gate baselines bench fuzz screenshots clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/kprof demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --maxprocesses 8 $(PYTEST_ARGS)
+
+test-frontends: $(VENV)/.has-test
+	$(BIN)/pytest -n auto --maxprocesses 8 -m 'frontend and not slow and not pilot' $(PYTEST_ARGS)
 
 test-tui: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --maxprocesses 8 -m pilot $(PYTEST_ARGS)

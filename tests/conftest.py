@@ -15,6 +15,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+def pytest_itemcollected(item):
+    if item.nodeid.startswith(("tests/engine/frontends/", "tests/cli/test_model_files.py")):
+        item.add_marker("frontend")
+
+
 def pytest_collection_finish():
     """A recording collects garbage, and would go through all of PyTorch and transformers each time."""
     gc.collect()
