@@ -208,6 +208,9 @@ def _groups_json(run: Analyses, by: profile.By) -> Iterator[Json]:
             "limit": group.limit,
             "of_roof": _share(group.of_roof),
             "estimated": group.estimated,
+            "busiest": group.busiest and group.busiest[0],
+            "busy": group.busiest and _share(group.busiest[1]),
+            "dma_bytes": group.dma_bytes,
         }
 
 

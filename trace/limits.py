@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 
 from kprof.trace import intervals, roofline, schema
+from kprof.trace.load import busiest_share, padding
+from kprof.trace.machine import Machine, machine_of
 from kprof.trace.reader import Trace
 
 #: Launches that agree in these columns and in their duration have the same limit.
 FIGURES = (
-    *("name", "compiled_id", "programs", "bound", "flops", "bytes", "dma_bytes"),
+    *("name", "compiled_id", "programs", "pes", "bound", "flops", "bytes", "dma_bytes"),
     *("gemm_ps", "f32_gemm_ps", "vector_ps", "dma_ps", "hbm_ps", "link_ps"),
 )
 _ALIKE = attrgetter(*FIGURES, "duration_ps")
@@ -38,6 +41,24 @@ class Limits:
     def of(self, launch: schema.Launch) -> Limit:
         key = _ALIKE(launch)
         return self._known.get(key) or self._known.setdefault(key, limit_of(self._trace, launch))
+
+    def busy_ps(self, launch: schema.Launch) -> dict[str, float]:
+        """For how long it used the busiest part of each kind. A measured or an older trace does not say."""
+        if not (launch.pes and launch.programs and (machine := self._machine)):
+            return {}
+        share = busiest_share(launch)
+        times = {
+            "GEMM": launch.gemm_ps * share,
+            "vector": launch.vector_ps * share,
+            "DMA": launch.dma_bytes * share / machine.dma_rate * padding(launch),
+            "HBM": launch.hbm_ps * padding(launch),
+            "link": launch.link_ps * padding(launch),
+        }
+        return {part: min(time_ps, launch.duration_ps) for part, time_ps in times.items() if time_ps}
+
+    @cached_property
+    def _machine(self) -> Machine | None:
+        return machine_of(self._trace)
 
 
 def limit_of(trace: Trace, launch: schema.Launch) -> Limit:

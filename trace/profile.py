@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -16,7 +16,7 @@ _BATCH = 16_384  # launches in a query: the writer of a live trace has to wait f
 _CELL = "name, region, source_id, bound"
 _CELLS = "FROM launches WHERE id > ? AND id <= ? AND end_ps IS NOT NULL GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4"
 _ALIKE = (
-    "SELECT min(id), region, source_id, sum(end_ps - start_ps) FROM launches WHERE id > ? AND id <= ? "
+    "SELECT min(id), region, source_id, count(*), sum(end_ps - start_ps) FROM launches WHERE id > ? AND id <= ? "
     f"AND end_ps IS NOT NULL GROUP BY 2, 3, end_ps - start_ps, {', '.join(limits.FIGURES)} ORDER BY 1"
 )
 _CONDITIONS: dict[By, str] = {
@@ -55,6 +55,8 @@ class Group:
     bounds: Counter[str] = field(default_factory=Counter)  # the time under each
     limits: Counter[str] = field(default_factory=Counter)
     least_ps: float | None = None  # what their roofs allow, if they have any
+    busy_ps: Counter[str] = field(default_factory=Counter)  # of the busiest part of each kind
+    dma_bytes: int = 0  # more than `bytes`, if several programs read the same tile
 
     @property
     def slowest(self) -> int:
@@ -79,6 +81,11 @@ class Group:
     @property
     def of_roof(self) -> float | None:
         return None if self.least_ps is None else self.least_ps / max(1, self.time_ps)
+
+    @property
+    def busiest(self) -> tuple[str, float] | None:
+        """The part of the device that they keep busy longest, and for what share of their time."""
+        return next(((part, time_ps / max(1, self.time_ps)) for part, time_ps in self.busy_ps.most_common(1)), None)
 
     @property
     def mean_ps(self) -> float:
@@ -133,15 +140,32 @@ def profile(trace: Trace, known: limits.Limits | None = None) -> dict[By, list[G
                 group.bytes += int(size_bytes)
                 group.estimated |= bool(estimated)
                 group.bounds[bound] += time_ps
-        for first, region, source_id, time_ps in alike:
+        for first, region, source_id, launches, time_ps in alike:
             launch = trace.row(schema.Launch, first)
             limit = known.of(launch)
+            busy_ps = {part: round(each * launches) for part, each in known.busy_ps(launch).items()}
             for group in map(groups.__getitem__, keys(launch.name, region, source_id)):
                 group.limits[limit.kind] += time_ps
+                group.busy_ps.update(busy_ps)
+                group.dma_bytes += launch.dma_bytes * launches
                 if limit.of_roof is not None:
                     group.least_ps = (group.least_ps or 0) + limit.of_roof * time_ps
     ranked = sorted(groups.values(), key=lambda group: -group.time_ps)
     return {by: [group for group in ranked if group.key.by == by] for by in _CONDITIONS}
+
+
+def merged(key: Key, groups: Sequence[Group]) -> Group:
+    """One group for the kernels of several, which have none in common."""
+    whole = Group(key, list(map(max, zip(*(group.extremes for group in groups), strict=True))))
+    for group in groups:
+        for name in ("launches", "time_ps", "flops", "bytes", "dma_bytes"):
+            setattr(whole, name, getattr(whole, name) + getattr(group, name))
+        for name in ("bounds", "limits", "busy_ps"):
+            getattr(whole, name).update(getattr(group, name))
+        whole.estimated |= group.estimated
+        if group.least_ps is not None:
+            whole.least_ps = (whole.least_ps or 0) + group.least_ps
+    return whole
 
 
 def label(trace: Trace, key: Key) -> str:

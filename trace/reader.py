@@ -50,6 +50,7 @@ class Trace:
         self._version = -1
         self._meta: dict[str, Any] = {}
         self._locations: dict[int, Location] = {}
+        self._totals: dict[object, int] = {}
         self._chunk = lru_cache(maxsize=32)(self._read_chunk)
         try:
             self.refresh()
@@ -95,6 +96,7 @@ class Trace:
         if version == self._version:
             return False
         self._version, self._locations = version, {}  # rows that were provisional may have been taken back
+        self._totals = {}
         with self._guard.naming_the_file():
             self._meta = documents.facts(self.rows(schema.Meta))
         return True
@@ -241,9 +243,13 @@ class Trace:
         return self.time_ps / 1000
 
     @property
-    def setup_ns(self) -> float:
+    def setup_ps(self) -> int:
         """The part of the run in which only first uploads and initialisation ran."""
-        return self._total(totals.setup_ps) / 1000
+        return self._total(totals.setup_ps)
+
+    @property
+    def setup_ns(self) -> float:
+        return self.setup_ps / 1000
 
     @property
     def peak_bytes(self) -> int:
@@ -252,7 +258,9 @@ class Trace:
 
     def _total(self, figure: Callable[[Self], int]) -> int:
         try:
-            return int(figure(self))
+            if self.status == "running" or figure not in self._totals:
+                self._totals[figure] = int(figure(self))
+            return self._totals[figure]
         except _SURPRISES as error:
             self.account_for(error)
             raise

@@ -12,7 +12,7 @@ from kprof.trace.sections import sections
 
 _LISTED_ADVICE = 8
 _WIDTH = 100
-_GROUP = "launches duration_ns critical_ns flops bytes bound limit of_roof estimated"
+_GROUP = "launches duration_ns critical_ns flops bytes bound limit of_roof estimated busiest busy dma_bytes"
 #: The columns of each table that CSV can hold. Its rows are those of the JSON key of that name.
 TABLES = {
     "kernels": "index name region start_ns duration_ns flops bytes bound file line "
@@ -40,8 +40,14 @@ def pieces(trace: Trace, format: str = "text", table: str = "kernels") -> list[s
         return list(_csv(run, table) if format == "csv" else _FORMATS[format](run))
 
 
+def _headline(trace: Trace) -> list[str]:
+    """The summary of a run follows its traceback, but a report is read without one."""
+    error = [f"  error    {text.printable(trace.error_line)}"] if trace.error else []
+    return [*summary.headline(trace), *error]
+
+
 def _text(run: Analyses) -> Iterator[str]:
-    blocks = [summary.headline(run.trace), _advice_lines(run), *map(tables.plain, sections(run))]
+    blocks = [_headline(run.trace), _advice_lines(run), *map(tables.plain, sections(run))]
     if findings := summary.finding_lines(run.trace):
         blocks.append(["Findings", *findings])
     yield _joined(blocks)
@@ -76,7 +82,7 @@ def _advice_remarks(run: Analyses) -> list[str]:
 
 def _markdown(run: Analyses) -> Iterator[str]:
     trace = run.trace
-    title, *facts = summary.headline(trace)
+    title, *facts = _headline(trace)
     facts = [re.sub("  +", ": ", fact.strip(), count=1) for fact in facts]  # Markdown would close up the columns
     blocks = [[f"## {tables.escaped(title)}"], [f"- {tables.escaped(fact)}" for fact in facts]]
     if run.advice or run.advice_note:

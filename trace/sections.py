@@ -1,6 +1,7 @@
 """The tables of a report for people. Text and Markdown have the same ones."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -12,14 +13,17 @@ from kprof.trace.tables import Table
 Item = TypeVar("Item")
 
 _LISTED, _LISTED_PARTS, _LISTED_ARENAS, _NAMED = 10, 8, 5, 2
+_REREAD = 1.5  # times their bytes: what kernels move, at least, for it to be worth a word
+_WORTH_A_NOTE = 0.05  # of the work
+_NUMBER = re.compile(r"(?<![^\W_])\d+(?![^\W_])")
 
 
 def sections(run: Analyses) -> list[Table]:
     """Those that have anything to say."""
     trace, groups = run.trace, run.groups
-    found = [_time_by(trace, "kernel", groups["kernel"])]
+    found = [_time_by(trace, "kernel", groups["kernel"], _rereads(groups["run"]))]
     if any(group.key.value for group in groups["innermost"]):
-        found.append(_time_by(trace, "region", groups["innermost"]))
+        found.append(_time_by(trace, "region", _layers_as_one(groups["innermost"])))
     if any(group.key.value for group in groups["line"]):  # a model file has no lines
         found.append(_time_by(trace, "line", groups["line"]))
     found += [_path_by_kind(run), _largest_parts(run), _copies(trace)]
@@ -58,7 +62,29 @@ def _line(trace: Trace, source_id: int | None) -> str:
     return str(trace.location(source_id) or "")
 
 
-def _time_by(trace: Trace, what: str, groups: list[profile.Group]) -> Table:
+def _layers_as_one(regions: list[profile.Group]) -> list[profile.Group]:
+    """If there are too many to list, `h.0/mlp` and `h.1/mlp` become `h.*/mlp`."""
+    if len(regions) <= _LISTED + 1:
+        return regions
+    alike = defaultdict(list)
+    for group in regions:
+        alike[profile.Key("innermost", _NUMBER.sub("*", str(group.key.value)))].append(group)
+    joined = (profile.merged(key, some) if some[1:] else some[0] for key, some in alike.items())
+    return sorted(joined, key=lambda group: -group.time_ps)
+
+
+def _rereads(runs: list[profile.Group]) -> str:
+    """Why a kernel may be far below its roof although the memory is busy."""
+    for run in runs:
+        if run.dma_bytes >= _REREAD * run.bytes > 0:
+            return (
+                f"Tiles are read more than once: the kernels move {text.size(run.dma_bytes)}, "
+                f"of which their roofs count {text.size(run.bytes)}."
+            )
+    return ""
+
+
+def _time_by(trace: Trace, what: str, groups: list[profile.Group], note: str = "") -> Table:
     whole_ps = sum(group.time_ps for group in groups) or 1
 
     def sums(some: Sequence[profile.Group]) -> tuple[str, ...]:
@@ -67,10 +93,12 @@ def _time_by(trace: Trace, what: str, groups: list[profile.Group]) -> Table:
 
     def row(group: profile.Group) -> tuple[str, ...]:
         name = profile.label(trace, group.key) + " (estimated)" * group.estimated
-        return *sums([group]), limits.label(group.limit), text.percent(group.of_roof), name
+        busiest = f"{group.busiest[0]} {text.percent(group.busiest[1]):>3}" if group.busiest else ""
+        return *sums([group]), limits.label(group.limit), text.percent(group.of_roof), busiest, name
 
-    rows = _listed(groups, _LISTED, row, lambda rest: (*sums(rest), "", "", _more(rest)))
-    return Table(f"Time by {what}", ("share", "time", "launches", "limit", "of roof", what), ">>><><", rows)
+    rows = _listed(groups, _LISTED, row, lambda rest: (*sums(rest), "", "", "", _more(rest)))
+    heads = ("share", "time", "launches", "limit", "of roof", "busiest", what)
+    return Table(f"Time by {what}", heads, ">>><>><", rows, note)
 
 
 def _on_path(trace: Trace, shares: Sequence[critical.Share]) -> tuple[str, ...]:
@@ -87,9 +115,12 @@ def _path_by_kind(run: Analyses) -> Table:
         lambda rest: (*_on_path(trace, rest), _more(rest), ""),
     )
     guessed = any(part.estimated for part in run.path)
-    note = "Where launches shared the PEs it is an estimate; --detail programs makes it exact." * guessed
+    notes = ["Where launches shared the PEs it is an estimate; --detail programs makes it exact."] * guessed
+    hidden_ps = sum(part.duration_ps for part in run.path if part.setup) - trace.setup_ps
+    if hidden_ps >= _WORTH_A_NOTE * (trace.time_ps - trace.setup_ps) > 0:
+        notes.append(f"{text.duration(hidden_ps)} of the work ran beside the setup, and so is not on the path.")
     title = f"Critical path: {text.duration(trace.time_ps)} in {text.counted(len(run.path), 'part')}"
-    return Table(title, ("share", "time", "parts", "kind", "queue"), ">>><<", rows, note)
+    return Table(title, ("share", "time", "parts", "kind", "queue"), ">>><<", rows, " ".join(notes))
 
 
 def _largest_parts(run: Analyses) -> Table:

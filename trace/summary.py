@@ -26,7 +26,7 @@ def headline(trace: Trace) -> list[str]:
     lines = [f"{os.path.basename(trace.target)} on {trace.device}{size}{ending}"]
     copies = trace.scalar("SELECT count(*) FROM copies")
     if trace.kernel_count or copies:
-        setup_ps = totals.setup_ps(trace)
+        setup_ps = trace.setup_ps
         split = f": {text.duration(trace.time_ps - setup_ps)} of work, {text.duration(setup_ps)} of setup"
         lines += [
             f"  time     {text.duration(trace.time_ps)} ({trace.clock}){split if setup_ps else ''}",
@@ -59,10 +59,11 @@ def headline(trace: Trace) -> list[str]:
 
 
 def stakes(trace: Trace, advice: Advice) -> str:
-    """`could save 1.20 ms, 16% of the run, at gpt2.py:41`."""
-    share = text.percent(advice.saving_ps / max(1, trace.time_ps))
+    """`could save 1.20 ms, 16% of the run, at gpt2.py:41`. If it has any setup, the share is `of the work`."""
+    setup_ps = trace.setup_ps
+    share = text.percent(advice.saving_ps / max(1, trace.time_ps - setup_ps))
     where = f", at {advice.source}" if advice.source else ""
-    return f"could save {text.duration(advice.saving_ps)}, {share} of the run{where}"
+    return f"could save {text.duration(advice.saving_ps)}, {share} of the {'work' if setup_ps else 'run'}{where}"
 
 
 def times(finding: schema.Finding) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 import kprof
 from kprof import Queue, Tensor
+from kprof.trace.figures import report_json
 from kprof.trace.limits import limit_of
 
 ELEMENTS, TILE = 1 << 20, 1 << 14
@@ -67,3 +68,17 @@ def test_reading_from_another_chip_is_limited_by_the_links(capture):
     ((launch, limit),) = launched(capture, stream, [64], device="npu-x4")
     assert limit.kind == "link"
     assert limit.of_roof == pytest.approx(ELEMENTS * 4 / 4 / 64e9 / (launch.duration_ps / 1e12))
+
+
+@pytest.mark.parametrize(
+    ("field", "part", "size_bytes"),
+    [("hbm", "HBM", ELEMENTS * 4), ("cube_link", "link", ELEMENTS), ("pe.dma", "DMA", ELEMENTS // 4)],
+)
+def test_the_busiest_part_is_the_one_that_was_made_slow(capture, field, part, size_bytes):
+    with capture({f"{field}.bandwidth": "10 GB/s"}, values=False) as run:
+        x = Tensor.empty((ELEMENTS,))
+        for _ in range(2):
+            stream[16](x, ELEMENTS // TILE // 16)
+    (row,) = report_json(run.trace)["by_kernel"]
+    assert (row["busiest"], row["dma_bytes"]) == (part, 2 * ELEMENTS * 4)
+    assert row["busy"] == pytest.approx(2 * size_bytes / 10 / row["duration_ns"], rel=1e-3)

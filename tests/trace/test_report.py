@@ -1,11 +1,14 @@
 import csv
 import io
 import json
+import re
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from kprof.trace import analyses, figures, schema
+import kprof
+from kprof.trace import analyses, figures, schema, text
 from kprof.trace.advice import Advice
 from kprof.trace.report import TABLES, report
 from kprof.trace.state import state_at
@@ -169,7 +172,7 @@ def test_advice_is_ranked_and_stays_text(small, monkeypatch, name):
 
     assert shape(name) == shape("plain")
     assert shown(name, "text").replace("\n", "").isprintable()
-    assert "  2. k 2\n     could save 2.00 µs, 10% of the run\n" in shown("k", "text")
+    assert "  2. k 2\n     could save 2.00 µs, 12% of the work\n" in shown("k", "text")
     assert [(each["saving_ns"], each["remedy"]) for each in json.loads(shown(name, "json"))["advice"]] == [
         (5000, name),
         (2000, name),
@@ -274,3 +277,24 @@ def test_of_many_buffers_the_text_keeps_those_in_use_and_json_keeps_all(handmade
     assert [n for n in range(1, 41) if f"b{n}." in text] == [1, *range(10, 41)]
     assert "and 8 more" in text
     assert len(state_json(trace, state)["buffers"]) == 40
+
+
+def test_a_deep_model_has_one_row_for_its_layers_and_says_what_its_uploads_hide(capture):
+    with capture(values=False) as run:
+        x = kprof.Tensor(np.ones((256, 256), np.float32))
+        for layer in range(12):
+            with kprof.region(f"h.{layer}"), kprof.region("fc1"):
+                x = x @ kprof.Tensor(np.ones((256, 256), np.float32))
+        x.realize()
+    shown, kernels = report(run.trace), run.trace.kernels
+    whole = text.duration(sum(each.duration_ps for each in kernels))
+    assert re.search(rf"100\.0% +{whole} +12 .* h\.\*/fc1\n", shown)
+    assert f"{text.duration(sum(each.duration_ps for each in kernels[:-1]))} of the work ran beside the setup" in shown
+    assert f"of which their roofs count {text.size(12 * 3 * 256 * 256 * 4)}." in shown
+
+
+@pytest.mark.parametrize("format", ["text", "markdown"])
+def test_a_failed_run_says_why(capture, format):
+    with pytest.raises(ValueError, match="no such layer"), capture() as run:
+        raise ValueError("no such layer")
+    assert "ValueError: no such layer\n" in report(run.trace, format)

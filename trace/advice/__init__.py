@@ -6,9 +6,8 @@ Only the rows of launches, copies and the host are read, and no PE commands, so 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from kprof.trace import totals
 from kprof.trace.advice import exposed_copies, f32_gemm, host_reads, idle_pes, remote_memory, scattered, tiny_launches
-from kprof.trace.advice.machine import machine_of
+from kprof.trace.machine import machine_of
 from kprof.trace.advice.model import LEAST_PS, LEAST_SHARE, Advice
 from kprof.trace.advice.run import Run
 from kprof.trace.reader import Trace
@@ -30,7 +29,7 @@ def advise(trace: Trace) -> list[Advice]:
     """The largest saving comes first."""
     if (machine := machine_of(trace)) is None:
         return []
-    run, time_ps = Run(trace, machine), max(0, trace.time_ps - totals.setup_ps(trace))
+    run, time_ps = Run(trace, machine), max(0, trace.time_ps - trace.setup_ps)
     found = (replace(each, saving_ps=min(each.saving_ps, time_ps)) for find in KINDS.values() for each in find(run))
     least_ps = max(LEAST_PS, LEAST_SHARE * time_ps)
     return sorted((each for each in found if each.saving_ps >= least_ps), key=lambda each: -each.saving_ps)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from kprof.trace import text
 from kprof.trace.advice.gains import gathered
-from kprof.trace.advice.load import padding, work_ps
-from kprof.trace.advice.machine import Machine
+from kprof.trace.load import padding, work_ps
+from kprof.trace.machine import Machine
 from kprof.trace.advice.model import Advice
 from kprof.trace.advice.run import HAND_WRITTEN, Run
 from kprof.trace.schema import Launch
@@ -63,4 +63,5 @@ def _saving_ps(launch: Launch, machine: Machine, pes: int) -> float:
     floor_ps = max(launch.hbm_ps, links_ps) * padding(launch)
     flowing_ps = work_ps(launch, machine) - machine.latency_ps
     saving_ps = flowing_ps - max(flowing_ps * (1 - idle), floor_ps)
-    return saving_ps if saving_ps >= 2 * machine.latency_ps else 0  # more programs also mean more trips to memory
+    # More programs also mean more trips to memory, but to even out a last wave takes no more.
+    return saving_ps if launch.programs > pes or saving_ps >= 2 * machine.latency_ps else 0

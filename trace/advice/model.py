@@ -20,4 +20,4 @@ class Advice:
 
 
 #: Advice is left out unless it saves this share of the run without its setup, and this much time.
-LEAST_SHARE, LEAST_PS = 0.02, 2_000_000
+LEAST_SHARE, LEAST_PS = 0.02, 500_000

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from kprof.trace import text
 from kprof.trace.advice.gains import gathered
-from kprof.trace.advice.load import Load, busiest_share, load_of, padding, saving_ps
+from kprof.trace.load import Load, busiest_share, load_of, padding, saving_ps
+from kprof.trace.machine import Machine
 from kprof.trace.advice.model import Advice
 from kprof.trace.advice.run import HAND_WRITTEN, Run
 from kprof.trace.schema import Launch
@@ -25,7 +26,8 @@ def find(run: Run) -> Iterator[Advice]:
     estimates = (((each.source_id, each.name), each, _saving_ps(run, each)) for each in run.gauged if each.remote_bytes)
     for gain in gathered(run, (each for each in estimates if each[2] >= _LEAST_GAIN * each[1].duration_ps)).values():
         launch = gain.launch
-        if not launch.link_bytes:  # spreading tensors that are on the device is itself one such pass over them
+        is_spread = _is_spread(launch, machine)
+        if not (launch.link_bytes or is_spread):  # spreading tensors is itself one such pass over them
             gain.saving_ps -= launch.duration_ps
         names = ", ".join(name for (name,) in run.trace.select(_NAMES, launch.command_id))
         far_bytes, where, busiest = (
@@ -41,12 +43,23 @@ def find(run: Run) -> Iterator[Advice]:
                 f"Launch {machine.chip_pes:,} programs that each loop over blocks, "
                 "so that the kernel stays on the chip that holds its tensors."
             )
+        elif is_spread:
+            remedy = (
+                f"Let each program work on the shard beside it: of {machine.pes:,} programs, the first "
+                f"{machine.pes // machine.cubes:,} run in the cube of the first shard, and so on. "
+                "Shard on the axis that the programs divide, and .replicate() what every program reads whole."
+            )
         elif run.language(launch) in HAND_WRITTEN:
             remedy = _SHARD.format("the programs divide", "every program reads whole")
             remedy += f" With {machine.pes:,} programs, each then runs beside its part."
         else:
             remedy = _SHARD.format("the result keeps", "are broadcast") + " Each cube then computes its own part."
         yield gain.advice(run, "remote-memory", f"{launch.name} waits for another {where}'s memory", evidence, remedy)
+
+
+def _is_spread(launch: Launch, machine: Machine) -> bool:
+    """Whether several HBMs share its transfers, so that its large tensors are sharded already."""
+    return launch.hbm_ps * machine.hbm_rate < 0.9 * launch.dma_bytes
 
 
 def _saving_ps(run: Run, launch: Launch) -> float:
@@ -60,7 +73,7 @@ def _saving_ps(run: Run, launch: Launch) -> float:
         share, hbms = 1 / machine.chip_pes, 1
     elif not is_written:
         # A sharded product needs collectives, and what is sharded already crosses links because it must.
-        if launch.gemm_ps or launch.estimated or launch.hbm_ps * machine.hbm_rate < 0.9 * size_bytes:
+        if launch.gemm_ps or launch.estimated or _is_spread(launch, machine):
             return 0
         share = 1 / min(machine.pes, launch.pes * machine.chips)
     elif launch.pes < machine.pes:  # its programs fill the first cubes, and not those that would hold their parts

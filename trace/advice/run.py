@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from kprof.trace import schema
-from kprof.trace.advice.machine import Machine
+from kprof.trace.machine import Machine
 from kprof.trace.reader import Trace
 
 HAND_WRITTEN = ("tile", "triton", "built")
 _OTHER_WORK = (
-    "SELECT start_ps, end_ps FROM copies WHERE end_ps > start_ps "
+    "SELECT start_ps, end_ps FROM copies WHERE end_ps > start_ps AND NOT setup "
     "UNION ALL SELECT start_ps, end_ps FROM commands WHERE kind = 'call' AND end_ps > start_ps"
 )
+_FIRST_UPLOADS = "SELECT start_ps, end_ps FROM copies WHERE end_ps > start_ps AND setup"
 _WITH_GRIDS = "SELECT id FROM compiled WHERE ir LIKE '%' || char(10) || '  grid %' OR ir LIKE '% on grid%'"
 _SUBMITS = "SELECT start_ps, end_ps FROM host_spans WHERE kind = 'submit' AND end_ps > start_ps"
 
@@ -48,8 +49,10 @@ class Run:
         self.gauged = [each for each in self.launches if each.pes and each.programs and each.held_ps]
         spans = [(each.start_ps, end_of(each)) for each in ended]
         others, submits = trace.select(_OTHER_WORK), trace.select(_SUBMITS)
-        self.computing, self.copying, self.submitting = Cover(spans), Cover(others), Cover(submits)
-        #: What runs alone is on the critical path, and nothing beside it would take its place there.
+        self.computing, self.submitting = Cover(spans), Cover(submits)
+        self.copying = Cover([*others, *trace.select(_FIRST_UPLOADS)])
+        #: Nothing would take the place of what runs alone. First uploads hide nothing: as for a budget, they are not
+        #: work, and a model's second pass has none.
         self.alone = Cover([*spans, *others, *submits], most=1)
         self._built = {id for (id,) in trace.select(_WITH_GRIDS)}
         self.front_end = _front_end(trace)

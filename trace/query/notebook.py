@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 
-from kprof.trace import advice, profile, summary, text
+from kprof.trace import advice, limits, profile, summary, text
 from kprof.trace.errors import TraceError
 from kprof.trace.reader import Trace
 
@@ -19,7 +19,7 @@ _KERNEL_COLUMNS = {
     "time": "right",
     "share": "right",
     "": "left",
-    "bound": "left",
+    "limit": "left",
     "slowest at": "left",
 }
 
@@ -59,7 +59,7 @@ def _kernels(trace: Trace) -> Iterator[str]:
             text.duration(group.time_ps),
             _escaped(text.percent(group.time_ps / whole_ps)),
             f'<div style="width:{length_px}px;height:.7em;background:{_ACCENTS["advice"]}"></div>',
-            _escaped(group.bound),
+            _escaped(limits.label(group.limit)),
             _escaped(str(trace.location(trace.kernel(group.slowest).source_id) or "")),
         )
         rows.append("".join(map(_cell, cells, _KERNEL_COLUMNS.values())))

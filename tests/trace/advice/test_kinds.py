@@ -32,10 +32,14 @@ CASES = [
     ("f32-gemm", twins.tile_product, (128, 256), {}),
     ("f32-gemm", twins.triton_product, (512, 1), {}),
     ("f32-gemm", twins.triton_product, (512, 3), {}),
+    ("f32-gemm", twins.fresh_weights, (6,), {}),
+    ("f32-gemm", twins.small_product, (256,), {}),
     ("remote-memory", twins.tile_passes, (6, 16, 1 << 17), {}),
     ("remote-memory", twins.tile_passes, (1, 64, 1 << 15), X4),
     ("remote-memory", twins.tensor_passes, (6, 1 << 21), {}),
     ("remote-memory", twins.tensor_passes, (4, 1 << 22), X4),
+    ("remote-memory", twins.wrong_shards, (4,), X4),
+    ("remote-memory", twins.wrong_shards, (16,), X4),
 ]
 
 
@@ -44,3 +48,8 @@ CASES = [
 )
 def test_following_advice_saves_about_what_it_predicts(capture, kind, program, args, options):
     follow(capture, kind, program, *args, **{"values": program in (twins.batches, twins.big_reads)} | options)
+
+
+def test_what_is_sharded_already_is_not_told_to_shard(capture):
+    advice = follow(capture, "remote-memory", twins.wrong_shards, 16, values=False, **X4)
+    assert advice.remedy.startswith("Let each program work on the shard beside it: of 64 programs, the first 4 ")

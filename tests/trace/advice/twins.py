@@ -185,3 +185,28 @@ def tensor_passes(fixed, passes, count):
     x = (x.shard(0) if fixed else x).realize()
     for _ in range(passes):
         x = (x * 2).realize()  # blamed
+
+
+def fresh_weights(fixed, layers):
+    """Each product is done before the next weights have come up."""
+    dtype = np.float16 if fixed else np.float32
+    x = Tensor(np.ones((256, 512), dtype))
+    for _ in range(layers):
+        x = x @ Tensor(np.zeros((512, 512), dtype))  # blamed
+    x.realize()
+
+
+def small_product(fixed, size):
+    x = Tensor.empty((size, size), "f16" if fixed else "f32")
+    (x @ x).realize()  # blamed
+
+
+@kprof.kernel
+def double(x, count, by, tl):
+    at = x + (tl.program_id(0) + by) % 64 * count * 4
+    tl.store(at, tl.load(at, (count,)) * 2)
+
+
+def wrong_shards(fixed, by):
+    x = Tensor(np.ones(64 << 16, np.float32)).shard(0)
+    double[64](x, 1 << 16, 0 if fixed else by)  # blamed

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kprof.trace.advice.machine import Machine
+from kprof.trace.machine import Machine
 from kprof.trace.schema import Launch
 
 
