@@ -234,6 +234,12 @@ class Trace:
         return str(self._meta.get("error", ""))
 
     @property
+    def error_line(self) -> str:
+        """The exception that ends that traceback, with the first line of its message."""
+        lines = self.error.rpartition('\n  File "')[2].split("\n")['\n  File "' in self.error :]
+        return next((line for line in lines if line[:1].strip()), "")
+
+    @property
     def time_ps(self) -> int:
         return int(self._meta.get("time_ps", 0))
 

@@ -8,11 +8,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 import kprof
-from kprof.trace import analyses, figures, schema, text
+from kprof.trace import analyses, figures, schema
 from kprof.trace.advice import Advice
 from kprof.trace.report import TABLES, report
 from kprof.trace.state import state_at
 from kprof.trace.state_report import state_json, state_text
+from kprof.trace.text import duration, size
 
 US = 10**6
 ODD_NAMES = [
@@ -287,14 +288,14 @@ def test_a_deep_model_has_one_row_for_its_layers_and_says_what_its_uploads_hide(
                 x = x @ kprof.Tensor(np.ones((256, 256), np.float32))
         x.realize()
     shown, kernels = report(run.trace), run.trace.kernels
-    whole = text.duration(sum(each.duration_ps for each in kernels))
+    whole = duration(sum(each.duration_ps for each in kernels))
     assert re.search(rf"100\.0% +{whole} +12 .* h\.\*/fc1\n", shown)
-    assert f"{text.duration(sum(each.duration_ps for each in kernels[:-1]))} of the work ran beside the setup" in shown
-    assert f"of which their roofs count {text.size(12 * 3 * 256 * 256 * 4)}." in shown
+    assert f"{duration(sum(each.duration_ps for each in kernels[:-1]))} of the work ran beside the setup" in shown
+    assert f"of which their roofs count {size(12 * 3 * 256 * 256 * 4)}." in shown
 
 
 @pytest.mark.parametrize("format", ["text", "markdown"])
 def test_a_failed_run_says_why(capture, format):
     with pytest.raises(ValueError, match="no such layer"), capture() as run:
-        raise ValueError("no such layer")
+        raise ValueError("no such layer\nTry another.")
     assert "ValueError: no such layer\n" in report(run.trace, format)

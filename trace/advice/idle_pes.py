@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from kprof.trace import text
 from kprof.trace.advice.gains import gathered
-from kprof.trace.load import padding, work_ps
-from kprof.trace.machine import Machine
 from kprof.trace.advice.model import Advice
 from kprof.trace.advice.run import HAND_WRITTEN, Run
+from kprof.trace.load import padding, work_ps
+from kprof.trace.machine import Machine
 from kprof.trace.schema import Launch
 
 _LEAST_IDLE = 0.25  # of the PEs' time

@@ -42,7 +42,7 @@ def _headline(trace: Trace) -> Iterator[str]:
     facts = (match.groups() if (match := _FACT.fullmatch(line)) else ("", line.strip()) for line in lines)
     yield _table(_cell(_escaped(label), "left;" + _FAINT) + _cell(_escaped(fact), "left") for label, fact in facts)
     if trace.error:
-        yield _card("error", trace.error.strip().rpartition("\n")[2], [])
+        yield _card("error", trace.error_line, [])
 
 
 def _kernels(trace: Trace) -> Iterator[str]:
