@@ -8,6 +8,8 @@ from kprof.testing.settings import CHECKED_KINDS, Settings
 from kprof.trace import diff, summary, text, totals
 from kprof.trace.advice import advise
 from kprof.trace.budgets import Check
+from kprof.trace.diff import wording
+from kprof.trace.peak import peak
 from kprof.trace.reader import Trace
 
 _LISTED = 3
@@ -21,14 +23,20 @@ def problems(trace: Trace, settings: Settings) -> list[str]:
     if not trace.complete:
         if settings.budgets_figures or not (foreseen or found):
             found.append(f"the run is incomplete, so it passes no budget\n  {text.printable(_last_line(trace.error))}")
-    elif settings.budgets_figures and not (trace.kernel_count or trace.scalar("SELECT count(*) FROM copies")):
+    elif settings.budgets_figures and _ran_nothing(trace, settings):
         found.append(
-            "the test ran nothing on the device, so its budgets would hold whatever it did\n"
+            "the test ran nothing on the device that its budgets count, so they would hold whatever it did\n"
             "  Work is lazy, and a result that is dropped is never computed: read it, or call kprof.synchronize()."
         )
     else:
         found += _time(trace, settings.max_time) + _memory(trace, settings.max_memory)
     return found
+
+
+def _ran_nothing(trace: Trace, settings: Settings) -> bool:
+    """Setup alone takes memory, but none of the time that a budget counts."""
+    counted = "" if settings.max_time is None else "WHERE NOT setup"
+    return not any(trace.scalar(f"SELECT count(*) FROM {table} {counted}") for table in ("launches", "copies"))
 
 
 def doubts(trace: Trace, settings: Settings) -> list[str]:
@@ -91,18 +99,13 @@ def _time(trace: Trace, most_ps: int | None) -> list[str]:
 
 
 def _memory(trace: Trace, most_bytes: int | None) -> list[str]:
-    if most_bytes is None or (peak := trace.peak_bytes) <= most_bytes:
+    if most_bytes is None or (found := peak(trace)) is None or found.size_bytes <= most_bytes:
         return []
-    peak_ps = next(time_ps for time_ps, level in totals.live_bytes(trace) if level == peak)
-    causes = trace.select(
-        "SELECT sum(size_bytes), count(*), name, source_id FROM buffers "
-        "WHERE placement != 'mapped' AND start_ps <= ?1 AND (end_ps IS NULL OR end_ps > ?1) "
-        "GROUP BY name, source_id ORDER BY 1 DESC, name LIMIT ?2",
-        *(peak_ps, _LISTED),
-    )
-    lines = [f"memory {text.size(peak)} is over the budget of {text.size(most_bytes)}"]
-    lines[0] += f" ({Check(most_bytes, peak).change}; the peak is at {text.duration(peak_ps)})"
-    lines += [_cause(trace, text.size(size_bytes), *rest) for size_bytes, *rest in causes]
+    lines = [f"memory {text.size(found.size_bytes)} is over the budget of {text.size(most_bytes)}"]
+    lines[0] += f" ({Check(most_bytes, found.size_bytes).change}; the peak is at {text.duration(found.time_ps)})"
+    for line in found.lines[:_LISTED]:
+        names = wording.listed(list(dict.fromkeys(held.name for held in line.buffers)))
+        lines.append(_cause(trace, text.size(line.size_bytes), 1, names, line.source_id))
     return ["\n".join(map(text.printable, lines))]
 
 

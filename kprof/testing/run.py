@@ -67,7 +67,7 @@ class Run:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self._recording:
             captured = self._recording.enter_context(kprof.capture(self.path, given.device, **options))  # type: ignore[arg-type]
-            context.current().recorder.describe(target=self.name)
+            context.current().recorder.describe(target=self.name.replace("/", "-"))  # it is shown as a path would be
             self._trace = captured.trace
             yield
             self.stop()

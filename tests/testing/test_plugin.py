@@ -96,6 +96,9 @@ def test_passes_without_its_fixtures_and_what_follows_a_look(busy, kprof_run):
 def busy(): work(2)
 
 @pytest.mark.kprof(max_time="1 s")
+def test_fails_with_only_setup(): Tensor(np.ones(4, np.float32)).realize()
+
+@pytest.mark.kprof(max_time="1 s")
 def test_fails_with_nothing_run(): Tensor(np.ones(4)) + 1
 
 @pytest.mark.kprof(device="npu-x4", max_time="1 ps", values=False)
@@ -171,11 +174,12 @@ def test_refused_device(): pass
 @pytest.mark.kprof("npu")
 def test_refused_positional(): pass
 """)
-    assert len(outcomes) == 28 and outcomes == named_outcomes(outcomes), said
+    assert len(outcomes) == 29 and outcomes == named_outcomes(outcomes), said
     phrases = {
         "fails_on_time": "matmul  test_it.py:8",
         "fails_on_memory": "memory 48.0 KiB is over the budget",
         "fails_with_nothing_run": "ran nothing",
+        "fails_with_only_setup": "ran nothing",
         "fails_on_a_race": "1 finding: race",
         "fails_without_the_expected_race": "only with check=True",
         "fails_when_incomplete": "incomplete",

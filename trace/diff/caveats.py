@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping
 
 from kprof.trace import text
+from kprof.trace.budgets import Check
 from kprof.trace.diff import wording
-from kprof.trace.diff.model import Caveat, Figures
+from kprof.trace.diff.model import Caveat, Copy, Figures, Kernel
+from kprof.trace.diff.run_causes import Tally, most_changed
 
 _MOST_LISTED = 8
+_LEAST_SETUP_PERCENT = 1  # of the whole run
 
 
 def of_device(old: Figures, new: Figures) -> Iterator[Caveat]:
@@ -44,6 +47,26 @@ def of_runs(old: Figures, new: Figures) -> Iterator[Caveat]:
     yield from _fallbacks(old.host_fallbacks, new.host_fallbacks)
     if old.errors:
         yield Caveat("baseline-errors", f"OLD has {text.counted(len(old.errors), 'error finding')}.")
+
+
+def of_setup(old: Figures, new: Figures, lines: Mapping[str, str]) -> Iterator[Caveat]:
+    """Growth that hides from the budgets. An added layer's weights are not that: they grow about as the time does."""
+    whole, work = Check(old.time_ps, new.time_ps), Check(old.work_ps, new.work_ps)
+    if not (old.complete and new.complete and new.clock == "simulated") or new.setup_ps <= old.setup_ps:
+        return
+    if whole.percent and work.percent is not None and whole.percent > max(_LEAST_SETUP_PERCENT, 2 * work.percent):
+        listed = old.copies is not None and new.copies is not None
+        source = most_changed(_setup(old), _setup(new), lines, grew=True) if listed else None
+        yield Caveat(
+            "setup",
+            f"Setup grew by {text.duration(new.setup_ps - old.setup_ps)}{f', most at {source}' if source else ''}, "
+            f"and no budget counts it. With setup, the run's time is {whole.change}.",
+        )
+
+
+def _setup(run: Figures) -> Tally:
+    work: list[Kernel | Copy] = [*run.kernels, *(run.copies or ())]
+    return [(each.source, each.duration_ps) for each in work if each.setup]
 
 
 def _settings(overrides: Mapping[str, str]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from kprof.trace.diff import caveats, run_causes, wording
 from kprof.trace.diff.kernel_causes import kernel_causes
 from kprof.trace.diff.matching import Kernels, line_map, match
+from kprof.trace.diff.memory_causes import memory_causes
 from kprof.trace.diff.model import Cause, Caveat, Comparison, Figures
 from kprof.trace.diff.run_causes import Work
 from kprof.trace.errors import TraceError
@@ -24,7 +25,7 @@ def compare(old: Figures, new: Figures, region: str | None = None) -> Comparison
     pairs = match(before.kernels, after.kernels)
     lines = line_map(before.kernels, after.kernels, pairs)
     of_device = list(caveats.of_device(old, new))
-    notes = [*of_device, *caveats.of_runs(old, new)]
+    notes = [*of_device, *caveats.of_runs(old, new), *(() if of_device else caveats.of_setup(old, new, lines))]
     causes = [
         *kernel_causes(before.kernels, after.kernels, pairs, same_device=not of_device),
         run_causes.overlap(before, after),
@@ -37,6 +38,9 @@ def compare(old: Figures, new: Figures, region: str | None = None) -> Comparison
         old_ps, new_ps = before.busy_ps, after.busy_ps
         notes += _region_caveats(region, before, after, with_copies)
     matched = tuple((before.kernels[i].number, after.kernels[j].number) for i, j in pairs)
+    added = _unmatched(after.kernels, (number for _, number in matched))
+    removed = _unmatched(before.kernels, (number for number, _ in matched))
+    unpaired = {old.kernels[number - 1].region for number in removed}, {new.kernels[n - 1].region for n in added}
     return Comparison(
         old=old,
         new=new,
@@ -44,12 +48,11 @@ def compare(old: Figures, new: Figures, region: str | None = None) -> Comparison
         old_ps=old_ps,
         new_ps=new_ps,
         matched=matched,
-        added=_unmatched(after.kernels, (number for _, number in matched)),
-        removed=_unmatched(before.kernels, (number for number, _ in matched)),
+        added=added,
+        removed=removed,
         causes=_ranked(causes, new_ps - old_ps),
-        memory_causes=_ranked(run_causes.memory(old, new), new.peak_bytes - old.peak_bytes),
+        memory_causes=_ranked(memory_causes(old, new, *unpaired), new.peak_bytes - old.peak_bytes),
         caveats=tuple(notes),
-        region_gone=region is not None and bool(old_ps) and not (after.kernels or after.copies),
     )
 
 

@@ -36,7 +36,7 @@ def _text(verdict: Verdict) -> str:
     blocks = [
         [verdict.headline, f"  OLD  {_about(found.old)}", f"  NEW  {_about(found.new)}"],
         [f"Note: {caveat.message}" for caveat in found.caveats],
-        [*tables.plain(_table(verdict))[1:], *(f"  {line}" for line in _footnotes(found))],
+        [*tables.plain(_table(verdict))[1:], *(f"  {line}" for line in _footnotes(verdict))],
         _text_causes("Causes of the change in time", found.causes, _TEXT_CAUSES, text.duration),
         _text_causes("What is live at the peak", found.memory_causes, _MEMORY_CAUSES, text.size),
         ["Errors in NEW", *(f"  {line}" for line in _errors(found))] if found.new.errors else [],
@@ -63,7 +63,7 @@ def _markdown(verdict: Verdict) -> str:
         [f"### {mark}{_inert(verdict.headline)}"],
         *([f"> **Note:** {_inert(caveat.message)}"] for caveat in found.caveats),
         tables.markdown(_table(verdict))[2:],
-        [_inert(" ".join(_footnotes(found)))],
+        [_inert(" ".join(_footnotes(verdict)))],
         errors,
         *([["**Causes of the change in time**"], top] if top else []),
         *_folded(text.counted(len(found.causes) - len(top), "smaller cause"), rest),
@@ -181,17 +181,19 @@ def _table(verdict: Verdict) -> Table:
         ("time" if found.region is None else "time in the region", verdict.time, text.duration),
         ("peak memory", verdict.memory, text.size),
     ]
-    if found.region is None:
-        unjudged = (
-            ("setup (not in the time)", Check(found.old.setup_ps, found.new.setup_ps), text.duration),
-            ("between chips", Check(found.old.link_bytes, found.new.link_bytes), text.size),
-        )
-        checks += [each for each in unjudged if each[1].old or each[1].new]
+    if found.region is not None:  # work that leaves the region would pass for a speed-up
+        checks.append(("time of the whole run", Check(found.old.work_ps, found.new.work_ps), text.duration))
+    unjudged = (
+        ("setup (not in the time)", Check(found.old.setup_ps, found.new.setup_ps), text.duration),
+        ("between chips", Check(found.old.link_bytes, found.new.link_bytes), text.size),
+    )
+    checks += [each for each in unjudged if each[1].old or each[1].new]
+    kept = "within" if verdict.whole else "not judged"
     rows = [
         (
             *(label, written(check.old), written(check.new), wording.signed(check.new - check.old, written)),
             check.change,
-            *([f"{check.budget}: {'over' if check.exceeded else 'within'}" if check.budget else ""] * verdict.gated),
+            *([f"{check.budget}: {'over' if check.exceeded else kept}" if check.budget else ""] * verdict.gated),
         )
         for label, check, written in checks
     ]
@@ -199,8 +201,10 @@ def _table(verdict: Verdict) -> Table:
     return Table("", header, "<>>>><"[: len(header)], rows)
 
 
-def _footnotes(found: Comparison) -> Iterator[str]:
+def _footnotes(verdict: Verdict) -> Iterator[str]:
+    found = verdict.comparison
     yield f"Kernels: {len(found.matched):,} matched, {len(found.added):,} added, {len(found.removed):,} removed."
+    yield from ["The figures of an incomplete run are of only the part that ran."] * (not verdict.whole)
     if found.region is not None:
         yield "Peak memory is that of the whole run, as buffers outlive regions."
 

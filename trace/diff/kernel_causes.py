@@ -53,8 +53,9 @@ def _with_pieces(kernels: Kernels, at: int, unpaired: set[int], partner: Kernel)
     taken = [at]
     for step in (1, -1):
         near = at + step
-        while near in unpaired and (ops := Counter(kernels[near].name.split("_"))) & lacking:
-            lacking -= ops
+        # One that begins with another op is an added layer, into which the lacking ones are now fused.
+        while near in unpaired and (ops := kernels[near].name.split("_"))[0] in lacking:
+            lacking -= Counter(ops)
             unpaired.remove(near)
             taken.append(near)
             near += step
@@ -77,7 +78,8 @@ def _unpaired(kind: Literal["added", "removed"], kernels: Kernels, unpaired: set
         group = [kernel for run in runs for kernel in run]
         layers_named = [layer[kernel.region] for kernel in group if layer[kernel.region]]
         forwards = [path for path in layers_named if path == forward(path)]
-        region = wording.regions(forwards or layers_named or [kernel.region for kernel in group])
+        whole = _whole_names(group, layer)
+        region = wording.regions([whole[path] for path in forwards or layers_named] or [k.region for k in group])
         title = f"{text.counted(len(group), 'kernel')} {kind}{wording.place(region, group)}"
         why = [_names(group)]
         if forwards and len(forwards) < len(layers_named):
@@ -91,6 +93,14 @@ def _unpaired(kind: Literal["added", "removed"], kernels: Kernels, unpaired: set
             why.append("launches {:,} → {:,}".format(*counts))
         sides = _Group(new=group) if kind == "added" else _Group(old=group)
         yield _cause(kind, sides, title, "; ".join(why), region)
+
+
+def _whole_names(group: Kernels, layer: dict[str, str]) -> dict[str, str]:
+    """Each layer, or the one region that has all its kernels: `I/O` may be a name, and `I` alone would mean nothing."""
+    inside = defaultdict(set)
+    for kernel in group:
+        inside[layer[kernel.region]].add(kernel.region)
+    return {path: min(regions) if len(regions) == 1 else path for path, regions in inside.items()}
 
 
 def _layers(run: list[Kernel], layer: dict[str, str]) -> Iterator[list[Kernel]]:

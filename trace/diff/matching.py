@@ -35,11 +35,11 @@ def _name_in_region(kernel: Kernel) -> Hashable:
 
 def _first_op(kernel: Kernel) -> Hashable:
     """A fused kernel is named after its ops, so `matmul_add` is what became of `matmul_add_relu`."""
-    return kernel.name.partition("_")[0], unnumbered(kernel.region)
+    return kernel.name.partition("_")[0], unnumbered(kernel.region).rpartition("/")[2]  # its module may be wrapped
 
 
-_BY_WORK = (_work_in_region, _work, _name_in_region, _name, _first_op)
-_BY_NAME = (_name_in_region, _name, _first_op)
+_BY_WORK = (_work_in_region, _work, _name_in_region, _first_op, _name)
+_BY_NAME = (_name_in_region, _first_op, _name)
 
 
 def match(old: Kernels, new: Kernels) -> list[Pair]:

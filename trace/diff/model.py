@@ -123,7 +123,7 @@ class Cause:
 class Caveat(NamedTuple):
     """Something that makes the two runs less comparable than their figures suggest."""
 
-    kind: str  # device, overrides, clock, values, host-fallbacks, region, baseline-errors, report
+    kind: str  # device, overrides, clock, values, host-fallbacks, setup, region, baseline-errors, report
     message: str
 
 
@@ -142,4 +142,3 @@ class Comparison:
     causes: tuple[Cause, ...]  # largest first; they add up to `new_ps - old_ps`
     memory_causes: tuple[Cause, ...]  # they add up to the change in the peak
     caveats: tuple[Caveat, ...]
-    region_gone: bool = False  # only the old run has it

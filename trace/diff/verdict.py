@@ -23,6 +23,11 @@ class Verdict:
         return self.time.budget is not None or self.memory.budget is not None
 
     @property
+    def whole(self) -> bool:
+        """The figures of part of a run are neither within a budget nor a speed-up."""
+        return self.comparison.old.complete and self.comparison.new.complete
+
+    @property
     def time_label(self) -> str:
         return "time" if self.comparison.region is None else f"time in {self.comparison.region}"
 
@@ -68,6 +73,7 @@ def _refusals(comparison: Comparison, times: bool) -> Iterator[str]:
     if errors := comparison.new.errors:
         kinds = wording.listed(list(dict.fromkeys(finding.kind for finding in errors)))
         yield f"NEW has {text.counted(len(errors), 'error finding')} ({kinds})"
-    # Otherwise renaming a region would turn its gate off for good.
-    if times and comparison.region_gone:
-        yield f"NEW has no region {comparison.region} to hold to its budget"
+    # Otherwise renaming a region, or leaving the device unused, would turn the gate off for good.
+    if times and comparison.new.complete and comparison.old_ps and not comparison.new_ps:
+        what = "no work on the device" if comparison.region is None else f"no region {comparison.region}"
+        yield f"NEW has {what} to hold to its budget"

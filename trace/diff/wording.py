@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from kprof.trace.diff.matching import Kernels
 from kprof.trace.diff.regions import unnumbered
+from kprof.trace.reader import Location
 
 _MOST_NAMES = 3
 
@@ -42,6 +43,10 @@ def regions(paths: Iterable[str]) -> str:
 def _pattern(family: list[str]) -> str:
     pieces = zip(*(re.split("([0-9]+)", name) for name in family), strict=False)
     return "".join(each[0] if len(set(each)) == 1 else "*" for each in pieces)
+
+
+def at(source: Location | None) -> str:
+    return f" at {source}" if source else ""
 
 
 def place(region: str, kernels: Kernels) -> str:

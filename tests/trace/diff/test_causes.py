@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -47,7 +48,7 @@ def test_an_added_layer_is_the_first_cause_with_its_cost_and_its_weights(run):
     old, new = run(), run((64, 512, 64))
     found = compared(old, new)
     first = found.causes[0]
-    assert (first.kind, first.region, first.change) == ("added", "h.1", region_ps(new, "h.1"))
+    assert (first.kind, first.region, first.change) == ("added", "h.1/mlp", region_ps(new, "h.1"))
     assert first.new_kernels == found.added
     assert not found.removed
     weights = found.memory_causes[0]
@@ -120,3 +121,49 @@ def test_a_region_is_not_one_that_begins_like_it(saved):
 def test_overrides_are_named(run):
     (caveat,) = compared(run(), run(overrides={"pes": 2})).caveats
     assert "OLD has none, and NEW has pes=2" in caveat.message
+
+
+def test_weights_sent_again_on_every_step_are_not_lost_in_setup(capture):
+    def record(again):
+        weights = np.ones((256, 256), np.float32)
+        with capture() as recording:
+            x, kept = Tensor(weights[:8]), Tensor(weights)
+            for _ in range(4):
+                w = Tensor(weights) if again else kept
+                x = (x @ w).tanh().realize()
+            line = sys._getframe().f_lineno - 2
+        recording.trace.close()
+        return recording.trace.path, line
+
+    (old, _), (new, line) = record(again=False), record(again=True)
+    (caveat,) = compared(old, new).caveats
+    assert caveat.kind == "setup"
+    assert f"most at test_causes.py:{line}" in caveat.message
+    assert not compared(new, old).caveats
+
+
+def test_the_weights_of_an_added_layer_are_no_caveat(run):
+    assert not compared(run(), run((64, 64, 64))).caveats
+
+
+def test_a_layer_that_takes_over_its_neighbours_last_op_is_still_added(saved):
+    old = saved([("matmul_add", 900, "mlp/out", 1), ("softmax", 50, "head", 1)])
+    new = saved([("matmul", 890, "mlp/0/out", 1), ("matmul_add", 300, "mlp/1", 1), ("softmax", 50, "head", 1)])
+    causes = [(cause.kind, cause.region, cause.change) for cause in diff.compare(old, new).causes]
+    assert causes == [("added", "mlp/1", 300_000), ("fusion", "mlp/0/out", -10_000)]
+
+
+def test_a_name_with_a_slash_is_given_whole(saved):
+    found = diff.compare(saved(), saved([("matmul", 1000, "h.0", 3), ("tanh", 5, "I/O", 4)]))
+    assert found.causes[0].region == "I/O"
+
+
+def test_memory_is_laid_to_the_added_layer_and_not_to_those_that_it_renumbers(saved):
+    def run(names, activation):
+        live = [*(f"{at}.weight" for at in range(len(names))), activation]
+        buffers = [{"name": name, "dtype": "f32", "shape": [4], "size_bytes": 16} for name in live]
+        kernels = [(name, 100, f"Sequential/{at}", 1) for at, name in enumerate(names)]
+        return saved(kernels, peak={"buffers": buffers}, peak_bytes=16 * len(live))
+
+    found = diff.compare(run(["matmul"] * 3, "matmul"), run(["conv", *["matmul"] * 3], "conv"))
+    assert [(cause.title, cause.change) for cause in found.memory_causes] == [("0.weight", 16)]

@@ -83,6 +83,22 @@ def test_growth_from_nothing_exceeds_any_budget(gate, report):
         assert (done.exit_code, "up from zero" in done.stdout) == (1, True)
 
 
+def test_a_run_that_leaves_the_device_unused_is_no_speed_up(gate, report):
+    done = gate(report(), report([]), "--max-slowdown", "2%")
+    assert (done.exit_code, "NEW has no work on the device" in done.stdout) == (1, True)
+    assert gate(report(), report([])).exit_code == 0
+
+
+def test_part_of_a_run_is_not_said_to_be_within_a_budget(gate, report):
+    assert "within" in gate(report(), report(), "--max-slowdown", "2%").stdout
+    assert "within" not in gate(report(), report(complete=False), "--max-slowdown", "2%").stdout
+
+
+def test_work_that_leaves_a_region_shows_in_the_whole_run(gate, report):
+    new = report([("matmul", 500, "h.0", 3), ("matmul", 1500, "other", 4)])
+    assert re.search(r"whole run .* \+100.00%", gate(report(), new, "--region", "h.0").stdout)
+
+
 def test_renaming_a_region_does_not_turn_its_gate_off(gate, report):
     done = gate(report(), report([("matmul", 5000, "block", 3)]), "--region", "h.0", "--max-slowdown", "2%")
     assert (done.exit_code, "NEW has no region h.0" in done.stdout) == (1, True)
