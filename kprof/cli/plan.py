@@ -61,7 +61,7 @@ def plan(path: Path, output: Path, seconds: float | None) -> None:
     except KeyboardInterrupt:
         note = ", the best so far when the search was interrupted"
     found = iter(best)
-    _write(output, problem.csv([next(found) if block.size else 0 for block in problem.blocks]))
+    write_whole(output, problem.csv([next(found) if block.size else 0 for block in problem.blocks]))
 
     size, bound = extent(blocks, best), lower_bound(blocks)
     figures = {"size": size, "lower bound": bound, "no reuse": sum(block.size for block in blocks)}
@@ -88,7 +88,7 @@ def _read(path: Path) -> "Problem":
         raise BadInput(f"{path}, line {error.line}: {error}" if error.line else f"{path}: {error}") from None
 
 
-def _write(path: Path, content: str) -> None:
+def write_whole(path: Path, content: str) -> None:
     """All of it, or `path` stays as it was."""
     from kprof.trace.writer import partial_path
 

@@ -147,9 +147,9 @@ def _run(
         dims=model_flags.dims(dims),
         save_outputs=save_outputs,
     )
-    _check_files(request, perfetto)
+    check_files(request, perfetto)
     model_flags.check(request)
-    if not request.format and (problem := _syntax_error(script)):
+    if not request.format and (problem := syntax_error(script)):
         click.echo(problem, err=True, nl=False)
         return 1
     with Claim(Path(request.output), "run"):  # so that the summary is of this run
@@ -239,8 +239,8 @@ def _setting(setting: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def _check_files(request: Request, perfetto: str | None) -> None:
-    """Refuse what can be known to be wrong before an earlier trace is replaced."""
+def check_files(request: Request, perfetto: str | None = None, role: str = "the trace") -> None:
+    """Refuse what can be known to be wrong before an earlier output is replaced. `role` is what that output is."""
     script, kind = Path(request.script), "model" if request.format else "script"
     if os.path.isdir(script):
         raise BadInput(f"{script} is a folder; give a Python script or a model file")
@@ -259,9 +259,9 @@ def _check_files(request: Request, perfetto: str | None) -> None:
     taken[_identity(request.script)] = f"the {kind}"
     if os.path.isfile(request.device):
         taken[_identity(request.device)] = "the device file"
-    for path, role in ((request.output, "the trace"), (perfetto, "the export"), (request.save_outputs, "the outputs")):
-        if path is not None and (other := taken.setdefault(_identity(path), role)) != role:
-            raise BadInput(f"{path} cannot be both {other} and {role}")
+    for path, use in ((request.output, role), (perfetto, "the export"), (request.save_outputs, "the outputs")):
+        if path is not None and (other := taken.setdefault(_identity(path), use)) != use:
+            raise BadInput(f"{path} cannot be both {other} and {use}")
     if perfetto is not None:
         from kprof.trace.export import check_target
 
@@ -277,7 +277,7 @@ def _identity(path: str) -> object:
     return found.st_dev, found.st_ino
 
 
-def _syntax_error(script: str) -> str:
+def syntax_error(script: str) -> str:
     """A script that cannot start should not cost the trace of its last run."""
     try:
         with warnings.catch_warnings(action="ignore"):  # the run itself gives those

@@ -17,6 +17,7 @@ from kprof.engine.core.errors import DeviceError
 from kprof.engine.frontends.model import ModelError
 from kprof.session.console import Console
 from kprof.session.control import Control
+from kprof.session.listing import Listing
 from kprof.session.model_run import ModelRun, missing_extra
 from kprof.session.recording import Recording
 from kprof.session.request import READY, REFUSED, Request
@@ -46,6 +47,7 @@ def main() -> int:
     run.writer.on_failure = console.warn
     debugger = Control(control, request, run, console)
     run.ending = debugger.stops.finish
+    listing = Listing() if request.listing else None
     try:
         with run.active(until_exit=True):
             _interrupt_on_signals(run)
@@ -73,6 +75,8 @@ def main() -> int:
         return 1
     finally:
         console.close()
+        if listing:
+            listing.save(request.listing)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
     return 0

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from kprof.session.request import READY, Request
 from kprof.trace.errors import TraceError
@@ -23,6 +23,14 @@ _TERMINATE_SECONDS = 10.0
 _INTERRUPTS = 3
 # Not `-m`: the script takes the place of `__main__`, and kprof's frames are known by their module's name.
 _ENTRY = "__name__ = 'kprof.session'; from kprof.session.child import main; raise SystemExit(main())"
+
+
+def spawn(request: Request, **options: Any) -> tuple["subprocess.Popen[bytes]", socket.socket]:
+    """The child process, and this end of its control channel. `options` are those of `Popen`."""
+    control, theirs = socket.socketpair()
+    with theirs:
+        command = [sys.executable, "-P", "-c", _ENTRY, str(theirs.fileno()), request.encode()]
+        return subprocess.Popen(command, cwd=request.folder, pass_fds=[theirs.fileno()], **options), control
 
 
 class Script:
@@ -40,17 +48,13 @@ class Script:
         )
         self.scratch = self._scratch.name if self._scratch else ""
         request = replace(request, scratch=self.scratch)
-        self.control, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _ENTRY, str(theirs.fileno()), request.encode()],
-                cwd=request.folder,
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL if detached else None,
-                stdout=self._held[0] if detached else None,
-                stderr=self._held[1] if detached else None,
-                start_new_session=detached,
-            )
+        self._process, self.control = spawn(
+            request,
+            stdin=subprocess.DEVNULL if detached else None,
+            stdout=self._held[0] if detached else None,
+            stderr=self._held[1] if detached else None,
+            start_new_session=detached,
+        )
         self.replies = self.control.makefile(encoding="utf-8")
         try:
             reply = self.replies.readline()

@@ -40,6 +40,7 @@ class Request:
     inputs: dict[str, str] = field(default_factory=dict)  # a .npy file for some of a model's inputs
     dims: dict[str, int] = field(default_factory=dict)
     save_outputs: str | None = None
+    listing: str = ""  # where to list the files that the script used
 
     @property
     def format(self) -> Format | None:
