@@ -3,7 +3,7 @@
 import click
 
 import kprof
-from kprof.cli import devices, diff, inspect, plan, query, run
+from kprof.cli import devices, diff, inspect, plan, query, run, sweep
 from kprof.cli.errors import Commands
 
 
@@ -22,6 +22,7 @@ for command in (
     inspect.state,
     inspect.export,
     query.query,
+    sweep.sweep,
     plan.plan,
     devices.devices,
 ):

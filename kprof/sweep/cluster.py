@@ -96,7 +96,9 @@ def _knock(address: str) -> None:
     except ValueError:
         host = port = None
     if not (host and port):
-        raise SweepError(f"--scheduler takes the address that `dask scheduler` prints, tcp://HOST:PORT, not {address!r}")
+        raise SweepError(
+            f"--scheduler takes the address that `dask scheduler` prints, tcp://HOST:PORT, not {address!r}"
+        )
     deadline = time.monotonic() + _KNOCK_SECONDS
     while True:
         try:
@@ -104,7 +106,9 @@ def _knock(address: str) -> None:
         except (OSError, UnicodeError) as error:
             if time.monotonic() > deadline:
                 why = getattr(error, "strerror", None) or error
-                raise SweepError(f"cannot reach a scheduler at {address} ({why}); `dask scheduler` starts one") from None
+                raise SweepError(
+                    f"cannot reach a scheduler at {address} ({why}); `dask scheduler` starts one"
+                ) from None
             time.sleep(TICK_SECONDS)
 
 

@@ -108,5 +108,7 @@ def _figures(trace: Trace) -> Figures:
 
 
 def _limit(trace: Trace) -> tuple[str, int]:
-    found = trace.select("SELECT bound, sum(end_ps - start_ps) FROM launches WHERE NOT setup GROUP BY 1 ORDER BY 2 DESC")
+    found = trace.select(
+        "SELECT bound, sum(end_ps - start_ps) FROM launches WHERE NOT setup GROUP BY 1 ORDER BY 2 DESC"
+    )
     return found[0] if found else ("", 0)
