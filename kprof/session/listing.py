@@ -29,7 +29,7 @@ class Listing:
 
     def save(self, path: str) -> None:
         """As JSON: the files that were read or imported, and those that were written."""
-        own, imported = set(), set()
+        own, imported = set[str](), set[str]()
         for name, module in list(sys.modules.items()):
             with contextlib.suppress(AttributeError):  # not `getattr`, which wakes a lazy module
                 file = object.__getattribute__(module, "__dict__").get("__file__")

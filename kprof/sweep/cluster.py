@@ -153,7 +153,7 @@ class _Crew:
 
 
 class _Courier:
-    """Sends each file once. It is a task and not scattered data, so that the scheduler can make up for a lost worker."""
+    """Sends each file once. It is a task and not scattered data, so that it survives the loss of a worker."""
 
     def __init__(self, client: Any, timeout_s: float | None) -> None:
         self._client, self._timeout_s = client, timeout_s

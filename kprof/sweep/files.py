@@ -41,7 +41,7 @@ def _digest(path: str, _size_bytes: int, _changed_ns: int) -> str:
 
 
 def shared(request: Request, includes: Sequence[str], own: Iterable[Path]) -> list[str]:
-    """What every point needs: the target, its modules or its weights, and `includes`. `own` is what the sweep writes."""
+    """What every point needs: the target, its modules or its weights, and `includes`. The sweep writes `own`."""
     if request.format:
         found = [Path(request.script), *_external_data(Path(request.script))]
     else:

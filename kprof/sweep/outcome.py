@@ -3,13 +3,15 @@
 import os
 import re
 import signal
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from kprof.engine.core.site import is_library
-from kprof.trace import totals
+from kprof.trace import schema, totals
 from kprof.trace.errors import TraceError
+from kprof.trace.limits import Limits
 from kprof.trace.reader import Trace
 
 Status = Literal["ok", "finding", "error", "refused", "crash", "timeout", "lost"]
@@ -28,7 +30,7 @@ class Figures:
     peak_bytes: int
     link_bytes: int
     kernel_count: int
-    limit: str  # what takes the largest part of the work
+    limit: str  # of the kernels that take the most time
     limit_ps: int
     host_fallbacks: int
     warnings: int
@@ -49,7 +51,7 @@ class Outcome:
     @staticmethod
     def of(fields: dict[str, Any]) -> "Outcome":
         """The inverse of `asdict`."""
-        return Outcome(**fields | {"figures": fields["figures"] and Figures(**fields["figures"])})
+        return replace(Outcome(**fields), figures=fields["figures"] and Figures(**fields["figures"]))
 
 
 def judge(path: Path, status: int, last_words: str) -> Outcome:
@@ -108,7 +110,8 @@ def _figures(trace: Trace) -> Figures:
 
 
 def _limit(trace: Trace) -> tuple[str, int]:
-    found = trace.select(
-        "SELECT bound, sum(end_ps - start_ps) FROM launches WHERE NOT setup GROUP BY 1 ORDER BY 2 DESC"
-    )
-    return found[0] if found else ("", 0)
+    """The limit, as the report names it, of the kernels that take the most time."""
+    limits, times = Limits(trace), Counter[str]()
+    for launch in trace.rows(schema.Launch, "WHERE NOT setup ORDER BY id"):
+        times[limits.of(launch).kind] += launch.duration_ps
+    return next(iter(times.most_common(1)), ("", 0))

@@ -121,6 +121,7 @@ def _reads(request: Request, listing: Path, began_ns: int) -> dict[str, str] | N
     names = files.named_by(request.args, request.folder).values()
     named = {os.path.abspath(os.path.join(request.folder, name)) for name in names}
     paths = {*read, *(path for path in named if not _changed_since(path, began_ns))}.difference(written)
+    paths = {path for path in paths if not path.startswith(request.output)}  # the trace, and its rollback journal
     found = {path: files.fingerprint(path) for path in sorted(paths)}
     return None if any(_changed_since(path, began_ns) for path in paths) else found
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from kprof.sweep import plot
 from kprof.sweep.outcome import Figures, Outcome
 from kprof.sweep.points import Axis
-from kprof.trace import tables, text
+from kprof.trace import limits, tables, text
 from kprof.trace.figures import Json, json_text
 
 SCHEMA = 1
@@ -143,13 +143,14 @@ def _cells(results: Results, row: Row) -> list[str]:
     remarks += ["no kernels"] * (not figures.kernel_count)
     remarks += [text.counted(figures.host_fallbacks, "host fallback")] * bool(figures.host_fallbacks)
     remarks += [text.counted(figures.warnings, "warning")] * bool(figures.warnings)
+    share = min(1, figures.limit_ps / (figures.work_ps or 1))  # kernels on several queues overlap
     ratio = f"{row.work_ps / results.best_ps:.2f}×" if row.work_ps and results.best_ps else ""
     return [
         text.duration(figures.work_ps),
         "best" if results.is_best(row) else ratio,
         text.duration(figures.setup_ps),
         text.size(figures.peak_bytes),
-        f"{figures.limit} {figures.limit_ps / figures.work_ps:.0%}" if figures.limit and figures.work_ps else "",
+        f"{limits.label(figures.limit)} {share:.0%}" if figures.limit else "",
         "; ".join(remarks),
     ]
 
