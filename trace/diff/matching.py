@@ -16,6 +16,8 @@ from kprof.trace.diff.sequences import Pair
 Likeness = Callable[[Kernel], Hashable]
 Kernels = Sequence[Kernel]
 
+_FUSED_SHARE = 0.1  # the most of a kernel's FLOPs that are taken to be those of the ops fused into it
+
 
 def _work(kernel: Kernel) -> Hashable:
     return kernel.name, kernel.flops, kernel.bytes
@@ -65,7 +67,23 @@ def _best(old: Kernels, new: Kernels) -> list[Pair]:
     if min(map(_breaks, found)) > 1:
         # Places mislead where an added layer shares some kernels with the layers that it renumbers.
         found.append(_matched(old, new, _BY_WORK, placed=False))
-    return max(found, key=lambda pairs: _merit(old, new, pairs)) if len(found) > 1 else found[0]
+    pairs = max(found, key=lambda pairs: _merit(old, new, pairs)) if len(found) > 1 else found[0]
+    olds, news = [i for i, _ in pairs], [j for _, j in pairs]
+    news = _nearer(new, news, [old[i] for i in olds])
+    return list(zip(_nearer(old, olds, [new[j] for j in news]), news, strict=True))
+
+
+def _nearer(kernels: Kernels, paired: Sequence[int], partners: Kernels) -> list[int]:
+    """A layer put before an activation takes its neighbour's name, `conv_relu`. The FLOPs tell which is which."""
+    taken, better = set(paired), list(paired)
+    for k, (at, partner) in enumerate(zip(paired, partners, strict=True)):
+        if at and at - 1 not in taken and _about_as(kernels[at - 1], partner) and not _about_as(kernels[at], partner):
+            better[k] = at - 1
+    return better
+
+
+def _about_as(kernel: Kernel, other: Kernel) -> bool:
+    return _first_op(kernel) == _first_op(other) and abs(kernel.flops - other.flops) < _FUSED_SHARE * other.flops
 
 
 def _outside_layers(kernels: Kernels, paired: Sequence[int]) -> list[int]:

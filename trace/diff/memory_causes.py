@@ -55,15 +55,14 @@ def _buffers(old: list[Live], new: list[Live], modules: tuple[set[str], set[str]
     came, went = after - before, before - after
     side, other, extra = (new, old, came) if change > 0 else (old, new, went)
     known, types = {(live.name, live.type) for live in other}, {live.type for live in other}
+    suspects = [live for live in side if live.type in extra] or side or other
     # An added layer renumbers those after it, so a name that is new is the weakest sign of it.
-    suspects = side or other
-    for sign in (
-        lambda live: live.type in extra,
-        lambda live: _layer(_INNERMOST, live.name) in modules[change > 0],
-        lambda live: (live.name, live.type) not in known,
-        lambda live: live.type not in types,
-    ):
-        suspects = list(filter(sign, suspects)) or suspects
+    suspects = (
+        [live for live in suspects if _layer(_INNERMOST, live.name) in modules[change > 0]]
+        or [live for live in suspects if live.type not in types]
+        or [live for live in suspects if (live.name, live.type) not in known]
+        or suspects
+    )
     source = max(suspects, key=lambda live: live.size_bytes).source
     why = [
         f"{label} {wording.listed([kind if count == 1 else f'{kind} ×{count:,}' for kind, count in counts.items()])}"

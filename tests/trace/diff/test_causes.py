@@ -153,6 +153,12 @@ def test_a_layer_that_takes_over_its_neighbours_last_op_is_still_added(saved):
     assert causes == [("added", "mlp/1", 300_000), ("fusion", "mlp/0/out", -10_000)]
 
 
+def test_a_layer_put_before_an_activation_is_not_taken_for_its_neighbour(saved):
+    old = saved([("conv_relu", 900, "net/0", 1), ("softmax", 50, "net/2", 1)])
+    new = saved([("conv", 890, "net/0", 1), ("conv_relu", 300, "net/1", 1), ("softmax", 50, "net/3", 1)])
+    assert diff.compare(old, new).added == diff.compare(new, old).removed == (2,)
+
+
 def test_a_name_with_a_slash_is_given_whole(saved):
     found = diff.compare(saved(), saved([("matmul", 1000, "h.0", 3), ("tanh", 5, "I/O", 4)]))
     assert found.causes[0].region == "I/O"
