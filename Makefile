@@ -51,6 +51,9 @@ bench: $(VENV)/.has-dev
 	$(if $(TRITONBENCH),$(BIN)/python benchmarks/tritonbench.py $(TRITONBENCH))
 	$(BIN)/python benchmarks/checks.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/reports.py
+	$(BIN)/python benchmarks/query.py
+	$(BIN)/python benchmarks/sweep.py
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/debugger.py
 

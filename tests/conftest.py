@@ -15,8 +15,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+_FRONTENDS = ("tests/engine/frontends/", "tests/engine/library/", "tests/cli/test_model_files.py")
+_THEIR_PAGES = ("[pytorch.md]", "[cuda.md]", "[files.md]", "[onnx.md]", "[triton.md]")
+
+
 def pytest_itemcollected(item):
-    if item.nodeid.startswith(("tests/engine/frontends/", "tests/cli/test_model_files.py")):
+    if item.nodeid.startswith(_FRONTENDS) or item.name.endswith(_THEIR_PAGES):
         item.add_marker("frontend")
 
 

@@ -36,6 +36,7 @@ def test_a_faulty_demo_is_explained_everywhere(cli, tmp_path, kind):
     assert finding["hint"] in [e["args"]["hint"] for e in events if (e.get("cat"), e["name"]) == ("finding", kind)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in DEMOS if name != "softmax"])
 def test_the_twins_and_the_other_demos_are_clean(cli, name):
     done = cli("demo", name, "--check", *["--", "--fixed"] * (name in CULPRITS))

@@ -77,7 +77,7 @@ def upload_compute_download():
     x, staged, y, queue = *(Tensor.empty((1 << 18,)) for _ in range(3)), Queue("compute")
     data = np.zeros(1 << 18, np.float32)
     queue.copy(staged, data).submit()
-    queue.copy(x, staged).launch(twins.churn, 16, x, y, 1 << 14).copy(data, y).submit()
+    queue.copy(x, staged).launch(twins.grind, 16, x, y, 1 << 14).copy(data, y).submit()
 
 
 def few_programs_with_little_to_do():

@@ -7,7 +7,7 @@ from kprof import Queue, Signal, Tensor
 
 
 @kprof.kernel
-def churn(x, y, count, tl):
+def grind(x, y, count, tl):
     at = tl.program_id(0) * count * 4
     tile = tl.load(x + at, (count,))
     for _ in range(6):
@@ -18,7 +18,7 @@ def churn(x, y, count, tl):
 def tile_grid(fixed, programs, count):
     x, y = Tensor.empty((count,)), Tensor.empty((count,))
     programs = 16 if fixed else programs
-    churn[programs](x, y, count // programs)  # blamed
+    grind[programs](x, y, count // programs)  # blamed
 
 
 def triton_grid(fixed, block, count):
@@ -97,7 +97,7 @@ def unrelated_copy(fixed, size):
     a, b, x, y = (Tensor.empty((size,)) for _ in range(4))
     work = Queue("compute")
     (Queue("copy") if fixed else work).copy(b, a).submit()  # blamed
-    work.launch(churn, 16, x, y, size // 16).submit()
+    work.launch(grind, 16, x, y, size // 16).submit()
     kprof.synchronize()
 
 
@@ -121,9 +121,9 @@ def tensor_losses(fixed, steps, size):
 def tile_steps(fixed, count, size):
     x, y = Tensor.empty((count * size,)), Tensor.empty((count * size,))
     if fixed:
-        churn[count](x, y, size)
+        grind[count](x, y, size)
     for n in range(0 if fixed else count):
-        churn[1](x[n * size : (n + 1) * size], y[n * size : (n + 1) * size], size)  # blamed
+        grind[1](x[n * size : (n + 1) * size], y[n * size : (n + 1) * size], size)  # blamed
 
 
 def tensor_rows(fixed, count, size):
