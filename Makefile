@@ -11,10 +11,10 @@ demo: $(VENV)/.has-base
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --maxprocesses 8 $(PYTEST_ARGS)
 
-test-frontends: $(VENV)/.has-test
+test-frontends: $(VENV)/.has-dev
 	$(BIN)/pytest -n auto --maxprocesses 8 -m 'frontend and not slow and not pilot' $(PYTEST_ARGS)
 
-test-tui: $(VENV)/.has-test
+test-tui: $(VENV)/.has-dev
 	$(BIN)/pytest -n auto --maxprocesses 8 -m pilot $(PYTEST_ARGS)
 
 test-slow: $(VENV)/.has-dev

@@ -19,6 +19,15 @@ _FRONTENDS = ("tests/engine/frontends/", "tests/engine/library/", "tests/cli/tes
 _THEIR_PAGES = ("[pytorch.md]", "[cuda.md]", "[files.md]", "[onnx.md]", "[triton.md]")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """What is deselected is not imported either, so the quick tests need neither transformers nor Dask."""
+    folder = (
+        f"{collection_path.relative_to(config.rootpath)}/" if collection_path.is_relative_to(config.rootpath) else ""
+    )
+    left_out = {"not slow": ("tests/slow/",), "not frontend": _FRONTENDS}
+    return any(folder.startswith(left_out.get(term, ())) for term in config.option.markexpr.split(" and ")) or None
+
+
 def pytest_itemcollected(item):
     if item.nodeid.startswith(_FRONTENDS) or item.name.endswith(_THEIR_PAGES):
         item.add_marker("frontend")

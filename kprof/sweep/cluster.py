@@ -68,11 +68,12 @@ def _parcels(jobs: Sequence[Job], say: Callable[[str], None]) -> dict[Job, list[
 
 @contextlib.contextmanager
 def _connected(address: str) -> Iterator[Any]:
+    endpoint = _endpoint(address)
     try:
         import distributed
     except ImportError as error:
         raise SweepError(f"--scheduler needs the cluster extra ({error}). Install kprof[cluster]: {_INSTALL}") from None
-    _knock(address)
+    _knock(address, endpoint)
     log = logging.getLogger("distributed")
     with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as stack:
         stack.callback(log.setLevel, log.level)
@@ -88,8 +89,7 @@ def _connected(address: str) -> Iterator[Any]:
                 client.close(timeout=_KNOCK_SECONDS)
 
 
-def _knock(address: str) -> None:
-    """Dask needs a long timeout for a busy scheduler, and would spend all of it on one that is not there."""
+def _endpoint(address: str) -> tuple[str, int]:
     try:
         parts = urlsplit(address if "://" in address else f"tcp://{address}")
         host, port = parts.hostname, parts.port
@@ -99,10 +99,15 @@ def _knock(address: str) -> None:
         raise SweepError(
             f"--scheduler takes the address that `dask scheduler` prints, tcp://HOST:PORT, not {address!r}"
         )
+    return host, port
+
+
+def _knock(address: str, endpoint: tuple[str, int]) -> None:
+    """Dask needs a long timeout for a busy scheduler, and would spend all of it on one that is not there."""
     deadline = time.monotonic() + _KNOCK_SECONDS
     while True:
         try:
-            return socket.create_connection((host, port), _KNOCK_SECONDS).close()
+            return socket.create_connection(endpoint, _KNOCK_SECONDS).close()
         except (OSError, UnicodeError) as error:
             if time.monotonic() > deadline:
                 why = getattr(error, "strerror", None) or error

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -31,11 +32,13 @@ def request(script="model.py", args=()):
         ("--set pes=1 -o model.py", "both the script and the table"),
         ("--set pes=1 --include absent", "no such file"),
         ("--set pes=1 --scheduler nowhere", "tcp://HOST:PORT"),
+        ("--set pes=1 --scheduler tcp://127.0.0.1:8786", "needs the cluster extra"),
         ("", "say what to vary"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_runs(script, tmp_path, monkeypatch, flags, said):
     monkeypatch.chdir(script("open('ran', 'w')").parent)
+    monkeypatch.setitem(sys.modules, "distributed", None)
     done = CliRunner().invoke(main, ["sweep", "model.py", *flags.split()])
     assert (done.exit_code, said in done.stderr) == (2, True), done.output
     assert [path.name for path in tmp_path.iterdir()] == ["model.py"]

@@ -202,11 +202,11 @@ def small_product(fixed, size):
 
 
 @kprof.kernel
-def double(x, count, by, tl):
+def doubling(x, count, by, tl):
     at = x + (tl.program_id(0) + by) % 64 * count * 4
     tl.store(at, tl.load(at, (count,)) * 2)
 
 
 def wrong_shards(fixed, by):
     x = Tensor(np.ones(64 << 16, np.float32)).shard(0)
-    double[64](x, 1 << 16, 0 if fixed else by)  # blamed
+    doubling[64](x, 1 << 16, 0 if fixed else by)  # blamed
