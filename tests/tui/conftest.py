@@ -28,6 +28,12 @@ class Driver:
         self.app.screen.field.value = typed
         await self.press("enter")
 
+    async def run_again(self):
+        """A yes only counts once the question has been shown."""
+        await self.press("r")
+        await self.until("Yes, run it")
+        await self.press("y")
+
     async def until(self, needle):
         await self.until_true(lambda: needle in self.text())
 

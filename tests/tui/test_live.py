@@ -104,7 +104,7 @@ async def test_a_session_steps_evaluates_and_runs_again(debug, start):
             await ui.until_true(lambda: "kernel 2/4" in ui.text("Header"))
             assert ui.cursor == origin
 
-            await ui.press("r", "y")
+            await ui.run_again()
             await ui.until("The second run stands here")
             assert "differs" not in ui.text("Header")
             await ui.press("!", "tab")

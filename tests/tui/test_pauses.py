@@ -148,7 +148,7 @@ async def test_running_again_asks_first_tells_a_difference_and_can_be_cancelled(
             await ui.press(refusal)
         assert not rerun.asked and ui.cursor[0] == 1
 
-        await ui.press("r", "y")
+        await ui.run_again()
         await ui.until("Running to kernel 1")
         rerun.go.set()
         await ui.until("The second run stands here")
