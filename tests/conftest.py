@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,9 @@ import kprof
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Hundreds of tests start a process, and each would compile all of kprof again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A shell's background job ignores Ctrl+C, and so would the processes that tests interrupt.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 _FRONTENDS = ("tests/engine/frontends/", "tests/engine/library/", "tests/cli/test_model_files.py")

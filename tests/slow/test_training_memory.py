@@ -7,6 +7,7 @@ from torch import nn
 
 import kprof
 from kprof.engine.runtime import context
+from kprof.engine.sim import tenants
 from kprof.trace import schema
 
 pytestmark = pytest.mark.slow
@@ -22,7 +23,8 @@ def held():
     return blocks, runtime.driver.machine.memory.used_bytes, runtime.recorder.count(schema.Compiled)
 
 
-def test_nothing_grows_over_a_hundred_training_steps(capture):
+def test_nothing_grows_over_a_hundred_training_steps(capture, monkeypatch):
+    monkeypatch.setattr(tenants, "REMEMBERED", 64)  # or its bounded list of freed buffers would still be filling
     torch.manual_seed(0)
     model = nn.Sequential(nn.Embedding(32, 16), nn.LayerNorm(16), nn.Linear(16, 16), nn.GELU(), nn.Linear(16, 32))
     optimizer = torch.optim.AdamW(model.parameters())
