@@ -25,6 +25,17 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.{os.getpid()}.part")
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to build, which takes the place of `path` if the block ends well. Otherwise `path` stays as it was."""
+    partial = partial_path(path)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 class Store:
     """One thread may commit at a time, and any may `jot`."""
 

@@ -20,8 +20,7 @@ from kprof.trace import ending, schema
 from kprof.trace.claims import Claim
 from kprof.trace.errors import TraceError
 from kprof.trace.soundness.seal import seal
-from kprof.trace.store import Row, Store
-from kprof.trace.store import partial_path as partial_path
+from kprof.trace.store import Row, Store, partial_path
 
 Key = tuple[type, object]
 

@@ -58,6 +58,13 @@ class Findings:
         if fault.recorded:
             return
         fault.recorded = True
-        where = {"time_ps": time_ps, "launch_id": launch_id, "program": fault.program}
-        key = () if fault.sources else str(fault)
-        self.report(fault.kind, str(fault), fault.sources, hint=fault.hint, key=key, **where)  # type: ignore[arg-type]
+        self.report(
+            fault.kind,
+            str(fault),
+            fault.sources,
+            hint=fault.hint,
+            time_ps=time_ps,
+            launch_id=launch_id,
+            program=fault.program,
+            key=() if fault.sources else str(fault),
+        )

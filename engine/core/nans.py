@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -156,19 +156,6 @@ def is_finite(values: Array) -> bool:
         bits, exponent = _EXPONENTS[dtype]
         return bool((values.view(bits) & 0x7FFF).max() < exponent)
     return math.isfinite(values.max()) and math.isfinite(values.min())
-
-
-def first_made(op: str, result: Array, *inputs: Any) -> tuple[tuple[int, ...], Step] | None:
-    """The first element at which an elementwise op gave a NaN that none of its inputs had, and the step there."""
-    if not holds_nan(result := np.asarray(result)):
-        return None
-    given, new = [np.broadcast_to(each, result.shape) for each in inputs], result != result
-    for each in given:
-        new = new & (each == each)
-    if not new.any():
-        return None
-    at = tuple(map(int, np.unravel_index(new.argmax(), result.shape)))
-    return at, Step(op, tuple(float(each[at]) for each in given), as_dtype(result.dtype))
 
 
 def is_pole(step: Step) -> bool:

@@ -37,7 +37,7 @@ class Executor:
         self.ended: Callable[[], None] = lambda: None  # called after each command of any queue
         self.watcher = Watcher()
         self.findings = machine.findings
-        self.monitors: list[Monitor] = []  # with `--check`
+        self.monitors: list[Monitor] = []  # a recording's slate, and with `--check` the checks
         self._sampler = Sampler(machine.keeper)
         self._op_lists: dict[tuple[commands.TensorOp, ...], int] = {(): 0}
         self._engines = {direction: simpy.Resource(self.env) for direction in ("upload", "download", "device")}

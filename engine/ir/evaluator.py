@@ -6,7 +6,7 @@ loop, the box holds the one position of the loop's axis.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,20 @@ class Evaluator:
     def trips(self, position: int, values: Values) -> int:
         """How often a loop runs: as often as any thread of the box needs."""
         return int(values[self._program.ops[position].args[0]].max(initial=0))
+
+    def in_order(self, at: int, stop: int, values: Values, box: list[range]) -> Iterator[int]:
+        """The ops to run, as they come. A loop comes once for each trip, with `box` moved to that trip."""
+        while at < stop:
+            op = self._program.ops[at]
+            if op.kind == "loop":
+                for trip in range(self.trips(at, values)):
+                    box[op.counter] = range(trip, trip + 1)
+                    yield at
+                    yield from self.in_order(at + 1, self._program.ends[at], values, box)
+                at = self._program.ends[at]
+            else:
+                yield at
+            at += 1
 
     def partial(self, position: int, values: Values, box: Box, out: Array | None = None) -> Array:
         """A reduction or contraction over the box, before it is rounded to its type."""

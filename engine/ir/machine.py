@@ -83,19 +83,11 @@ class _Run:
         self._box = [range(extent) for extent in extents]
         self._values: Values = {}
 
-    def ops(self, at: int, stop: int) -> None:
+    def ops(self, start: int, stop: int) -> None:
         program, evaluator, values, box = self._program, self._evaluator, self._values, self._box
-        while at < stop:
+        for at in evaluator.in_order(start, stop, values, box):
             op = program.ops[at]
-            if op.kind == "loop":
-                for trip in range(evaluator.trips(at, values)):
-                    box[op.counter] = range(trip, trip + 1)
-                    evaluator.run(at, values, box, self._outs[at])
-                    self.ops(at + 1, program.ends[at])
-                at = program.ends[at]
-            else:
-                evaluator.run(at, values, box, self._outs.get(op.args[0] if op.kind == "assign" else at))
-            at += 1
+            evaluator.run(at, values, box, self._outs.get(op.args[0] if op.kind == "assign" else at))
 
 
 def _registers(program: Program) -> dict[int, Register]:

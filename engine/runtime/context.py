@@ -11,7 +11,7 @@ DEFAULT_DEVICE = "npu"
 
 _active: list[Runtime] = []
 _unrecorded: Runtime | None = None
-_flushes: list[Callable[[], None]] = []
+_backlogs: list[tuple[Callable[[], None], Callable[[], int]]] = []
 
 
 def current() -> Runtime:
@@ -38,15 +38,20 @@ def using(runtime: Runtime) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def flushing(flush: Callable[[], None]) -> Iterator[None]:
-    """For a front end that holds ops back: `flush` schedules them."""
-    _flushes.append(flush)
+def flushing(flush: Callable[[], None], count: Callable[[], int]) -> Iterator[None]:
+    """For a front end that holds ops back: `flush` schedules them, and `count` says how many there are."""
+    _backlogs.append((flush, count))
     try:
         yield
     finally:
-        _flushes.remove(flush)
+        _backlogs.remove((flush, count))
 
 
 def flush() -> None:
-    for each in _flushes:
+    for each, _ in _backlogs:
         each()
+
+
+def held_back() -> int:
+    """How many ops the front ends have yet to schedule. It is safe from any thread."""
+    return sum(count() for _, count in list(_backlogs))

@@ -90,16 +90,13 @@ def _read(path: Path) -> "Problem":
 
 def write_whole(path: Path, content: str) -> None:
     """All of it, or `path` stays as it was."""
-    from kprof.trace.writer import partial_path
+    from kprof.trace.store import replacing
 
     target = path.resolve()
-    partial = partial_path(target)
     try:
-        partial.write_bytes(content.encode())
-        with contextlib.suppress(FileNotFoundError):
-            partial.chmod(target.stat().st_mode)
-        partial.replace(target)
+        with replacing(target) as partial:
+            partial.write_bytes(content.encode())
+            with contextlib.suppress(FileNotFoundError):
+                partial.chmod(target.stat().st_mode)
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)

@@ -21,13 +21,15 @@ from kprof.session.request import REFUSED, Request
 from kprof.trace.claims import Claim
 from kprof.trace.keeping import LEVELS, Choice
 
+CHECK = click.option("--check", is_flag=True, help="Also look for races, undefined reads, index overflow and NaNs.")
+NO_VALUES = click.option("--no-values", is_flag=True, help="Timing and placement only.")
 _OPTIONS = [
     click.option("--headless", is_flag=True, help="No TUI: print a summary. Implied when output is not a terminal."),
     click.option("-o", "--output", metavar="FILE", help="The trace.  [default: <target's stem>.kprof]"),
     click.option("--device", metavar="NAME|FILE", help="See `kprof devices`.  [default: npu]"),
     click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override one field of the device."),
-    click.option("--check", is_flag=True, help="Also look for races, undefined reads, index overflow and NaNs."),
-    click.option("--no-values", is_flag=True, help="Timing and placement only."),
+    CHECK,
+    NO_VALUES,
     click.option("--tile-values", is_flag=True, help="Compute generated kernels tile by tile."),
     click.option(
         "--break",

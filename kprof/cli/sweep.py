@@ -16,7 +16,7 @@ import click
 
 from kprof.cli import model_flags
 from kprof.cli.errors import BadInput
-from kprof.cli.run import check_files, syntax_error
+from kprof.cli.run import CHECK, NO_VALUES, check_files, syntax_error
 from kprof.session.request import Request
 from kprof.sweep import SweepError
 from kprof.trace import text
@@ -69,8 +69,8 @@ _PATH = click.Path(path_type=Path, readable=False)
 )
 @click.option("--dim", "dims", multiple=True, metavar="NAME=A,B,C", help="A size that a model file leaves open.")
 @click.option("--input", "inputs", multiple=True, metavar="NAME=A.npy,B.npy", help="An input of a model file.")
-@click.option("--check", is_flag=True, help="Also look for races, undefined reads, index overflow and NaNs.")
-@click.option("--no-values", is_flag=True, help="Timing and placement only.")
+@CHECK
+@NO_VALUES
 @click.option("-o", "--output", type=_PATH, metavar="FILE.csv", help="Also write the rows as CSV.")
 @click.option("--format", type=click.Choice(["text", "csv", "json", "markdown"]), default="text", show_default=True)
 @click.option("-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Points at once.  [default: the cores]")

@@ -12,8 +12,8 @@ from kprof.engine.frontends import feeds
 from kprof.engine.frontends.model import Model, ModelError
 from kprof.session.recording import Recording
 from kprof.session.request import FORMATS, Request
+from kprof.trace.store import replacing
 from kprof.trace.text import printable
-from kprof.trace.writer import partial_path
 
 
 class ModelRun:
@@ -84,14 +84,10 @@ def _read_input(name: str, path: str) -> Array:
 
 def _write_outputs(path: Path, arrays: Mapping[str, Array]) -> None:
     """Not `numpy.savez`, whose own keywords are names that an output may have."""
-    partial = partial_path(path)
     try:
-        with zipfile.ZipFile(partial, "w") as archive:
+        with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
             for name, array in arrays.items():
                 with archive.open(f"{name}.npy".replace("\0", "\\0"), "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
-        partial.replace(path)
     except OSError as error:
         raise ModelError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)

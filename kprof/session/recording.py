@@ -61,7 +61,7 @@ class Recording:
         self.closing = False  # the trace is being written out
         self.runtime = _Recorded(device, self.writer, values, check)
         self.runtime.driver.executor.monitors.insert(0, Slate(self.writer))
-        self.ahead = Ahead(self.runtime, self.writer, held_back)
+        self.ahead = Ahead(self.runtime, self.writer, context.held_back)
         self.writer.glimpse = Glimpse(self.runtime.driver.machine)
         if device.measured and not self.runtime.compiler.native:
             note = (
@@ -115,9 +115,3 @@ class Recording:
         if not self.runtime.stopped:
             context.flush()
             self.runtime.synchronize("end of the run")
-
-
-def held_back() -> int:
-    """How many ops PyTorch's front end has yet to schedule, if the script uses it."""
-    backlog = getattr(sys.modules.get("kprof.engine.frontends.pytorch.backlog"), "backlog", None)
-    return int(backlog.size) if backlog else 0

@@ -15,7 +15,7 @@ from kprof.session.request import Request
 from kprof.sweep import files
 from kprof.sweep.outcome import Outcome
 from kprof.sweep.points import MOST_POINTS
-from kprof.trace.store import partial_path
+from kprof.trace.store import replacing
 
 
 def key_of(request: Request, paths: Sequence[str]) -> str:
@@ -62,9 +62,8 @@ class Journal:
                 except (KeyError, TypeError, ValueError):  # written by another version
                     continue
         if len(lines) > 2 * MOST_POINTS:
-            partial = partial_path(self.path)
-            partial.write_bytes(b"".join(_line(*each) for each in list(self._outcomes.items())[-MOST_POINTS:]))
-            partial.replace(self.path)
+            with replacing(self.path) as partial:
+                partial.write_bytes(b"".join(_line(*each) for each in list(self._outcomes.items())[-MOST_POINTS:]))
 
 
 def _line(key: str, outcome: Outcome) -> bytes:

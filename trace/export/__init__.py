@@ -12,7 +12,8 @@ from kprof.trace.export import chrome, protobuf
 from kprof.trace.export.model import Event
 from kprof.trace.export.timeline import timeline
 from kprof.trace.reader import Trace
-from kprof.trace.writer import check_writable, partial_path
+from kprof.trace.store import replacing
+from kprof.trace.writer import check_writable
 
 __all__ = ["check_target", "export"]
 
@@ -31,15 +32,11 @@ def export(trace: Trace, path: Path) -> None:
         if path.samefile(trace.path):
             raise TraceError(f"cannot export to {path}: it is the trace itself")
     check_target(path)
-    partial = partial_path(path)
     try:
-        with _at_rest(trace) as resting, partial.open("wb") as file:
+        with replacing(path) as partial, _at_rest(trace) as resting, partial.open("wb") as file:
             _format_of(path)(timeline(resting), file)
-        partial.replace(path)
     except OSError as error:
         raise TraceError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _write_gzipped(events: Iterable[Event], file: BinaryIO) -> None:

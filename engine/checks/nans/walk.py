@@ -51,26 +51,20 @@ class Walk:
             for box in boxes(self._program, sizes_of(self._program, self._args)):
                 self._box, self._values, self._marks = box, {}, {}
                 self._blame = Blame(self._program, self._makers, self._values, self._box, self._loaded)
-                self._ops(0, len(self._program.ops) - 1)
+                self._ops()
 
-    def _ops(self, at: int, stop: int) -> None:
+    def _ops(self) -> None:
         program, evaluator, values, box = self._program, self._evaluator, self._values, self._box
-        while at < stop:
+        for at in evaluator.in_order(0, len(program.ops) - 1, values, box):
             op = program.ops[at]
-            if op.kind == "loop":
-                for trip in range(evaluator.trips(at, values)):
-                    box[op.counter] = range(trip, trip + 1)
-                    evaluator.run(at, values, box)
-                    self._ops(at + 1, program.ends[at])
-                at = program.ends[at]
-            elif op.kind == "store":
+            if op.kind == "store":
                 self._store(at)
-            else:
-                evaluator.run(at, values, box)
-                if op.kind == "load" and op.param in self._written:  # it may be a view, which a store would change
-                    values[at] = values[at].copy()
+                continue
+            evaluator.run(at, values, box)
+            if op.kind == "load" and op.param in self._written:  # it may be a view, which a store would change
+                values[at] = values[at].copy()
+            if op.kind != "loop":
                 self._follow(at)
-            at += 1
 
     def _follow(self, position: int) -> None:
         op, marks = self._program.ops[position], self._passed_on(position)

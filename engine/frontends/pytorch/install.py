@@ -29,7 +29,7 @@ def install(patches: Patches, hand_back: bool) -> None:
     """With `hand_back`, the script's tensors are plain ones with their values once `patches` has closed."""
     catcher, _catcher.active = _catcher, True
     patches.callback(_uninstall, hand_back)
-    patches.enter_context(context.flushing(_flush))
+    patches.enter_context(context.flushing(_flush, lambda: backlog.size))
     beside_triton.install(patches)
     reads.install(patches)
     placement.install(patches)
