@@ -105,6 +105,10 @@ def test_the_file_alone_holds_what_was_done_a_while_before(death, seed, start, t
     child, _ = next(each for each in steps if each[1] >= early)
     # The last few may be a copy's, which are taken back.
     shown(tmp_path, lambda trace: ended(trace) >= early + int(trace.description["host"]["in_flight"]))
+    # A reader can see a commit just before its undo pages are cut off. It lasts for sure once another has followed.
+    with kprof.open(tmp_path / "model.kprof") as trace:
+        seen = ended(trace)
+    shown(tmp_path, lambda trace: ended(trace) > seen)
     late = early + rng.randrange(400)
     _, said = next(each for each in steps if each[1] >= late)
     if whom:
